@@ -1,0 +1,1 @@
+"""A sparse tensor compiler."""

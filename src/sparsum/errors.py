@@ -1,0 +1,35 @@
+"""The exceptions. Each also derives from the built-in type that NumPy would raise."""
+
+import numpy as np
+
+
+class SparsumError(Exception):
+    """The base of every error that Sparsum raises on purpose."""
+
+
+class ArgumentError(SparsumError, ValueError):
+    """An argument has the right type but a value that makes no sense."""
+
+
+class ShapeError(SparsumError, ValueError):
+    """Shapes do not agree with each other or with the subscripts."""
+
+
+class AxisError(SparsumError, np.exceptions.AxisError):
+    """An axis is out of range."""
+
+
+class FormatError(SparsumError, ValueError):
+    """A format is malformed, or the data does not fit it."""
+
+
+class FileError(SparsumError, ValueError):
+    """A file's content is malformed, or its kind cannot hold the tensor."""
+
+
+class UnsupportedTypeError(SparsumError, TypeError):
+    """An object or a dtype cannot be used for this operation."""
+
+
+class OutOfMemoryError(SparsumError, MemoryError):
+    """A buffer would not fit in the available memory, and was not allocated."""
