@@ -1,0 +1,1 @@
+"""Times Sparsum beside SciPy, MKL, GraphBLAS and torch. See `python -m benchmarks --help`."""
