@@ -51,7 +51,7 @@ def spmv(A: csr_array, x: np.ndarray) -> Paths:
 
 def spmv_t(A: csr_array, x: np.ndarray) -> Paths:
     a, v = from_csr(A), from_numpy(x)
-    return {"mv": lambda: torch.mv(a.t(), v), "row times matrix": lambda: (v[None] @ a)[0]}
+    return {"mv": lambda: torch.mv(a.t(), v)}
 
 
 def spmm(A: csr_array, X: np.ndarray) -> Paths:
