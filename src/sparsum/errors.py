@@ -33,3 +33,7 @@ class UnsupportedTypeError(SparsumError, TypeError):
 
 class OutOfMemoryError(SparsumError, MemoryError):
     """A buffer would not fit in the available memory, and was not allocated."""
+
+
+class ScalarOverflowError(SparsumError, OverflowError):
+    """A Python integer does not fit the type that it is combined with."""

@@ -1,0 +1,7 @@
+"""`python -m sparsum`."""
+
+import sys
+
+from sparsum.cli import main
+
+sys.exit(main())

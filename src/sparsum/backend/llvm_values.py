@@ -1,0 +1,336 @@
+"""Expressions and memory accesses of the loop IR as LLVM instructions.
+
+A bool is an `i1` in registers and a byte in memory. Complex lanes are pairs in one vector of
+real numbers, as they are in memory. Nothing assumes alignment, since NumPy does not promise it.
+"""
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sparsum.loops import expressions as ex
+from sparsum.loops.printer import Names
+from sparsum.scalar import operators as ops
+from sparsum.scalar.dtypes import BOOL, DType
+from sparsum.scalar.operators import Operator
+
+# For each operator: its form on bool, signed, unsigned and floating-point values.
+_INSTRUCTIONS = {
+    ops.ADD: ("or", "add", "add", "fadd"),
+    ops.SUBTRACT: ("", "sub", "sub", "fsub"),
+    ops.MULTIPLY: ("and", "mul", "mul", "fmul"),
+    ops.QUOTIENT: ("", "sdiv", "udiv", "fdiv"),
+    ops.REMAINDER: ("", "srem", "urem", ""),
+    ops.MINIMUM: ("and", "@smin", "@umin", "@minimum"),
+    ops.MAXIMUM: ("or", "@smax", "@umax", "@maximum"),
+    ops.AND: ("and", "and", "and", ""),
+    ops.OR: ("or", "or", "or", ""),
+    ops.XOR: ("xor", "xor", "xor", ""),
+    ops.LEFT_SHIFT: ("", "shl", "shl", ""),
+    ops.RIGHT_SHIFT: ("", "ashr", "lshr", ""),
+    ops.TRAILING_ZEROS: ("", "@cttz", "@cttz", ""),
+    ops.LEADING_ZEROS: ("", "@ctlz", "@ctlz", ""),
+    ops.EQUAL: ("icmp eq", "icmp eq", "icmp eq", "fcmp oeq"),
+    ops.NOT_EQUAL: ("icmp ne", "icmp ne", "icmp ne", "fcmp une"),
+    ops.LESS: ("icmp ult", "icmp slt", "icmp ult", "fcmp olt"),
+    ops.LESS_EQUAL: ("icmp ule", "icmp sle", "icmp ule", "fcmp ole"),
+}
+
+# Without this, LLVM turns selects in a merge back into the branches they were written to avoid.
+_UNPREDICTABLE = "!unpredictable !{}"
+
+
+@dataclass(frozen=True)
+class Type:
+    """`count` machine scalars such as `i32` or `double`."""
+
+    scalar: str
+    count: int = 1
+
+    def __str__(self) -> str:
+        return self.scalar if self.count == 1 else f"<{self.count} x {self.scalar}>"
+
+    @property
+    def suffix(self) -> str:
+        """How the names of overloaded intrinsics spell this type."""
+        scalar = {"float": "f32", "double": "f64"}.get(self.scalar, self.scalar)
+        return scalar if self.count == 1 else f"v{self.count}{scalar}"
+
+
+POINTER, WORD = Type("ptr"), Type("i64")
+
+
+class Register(NamedTuple):
+    type: Type
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def type_of(dtype: DType, lanes: int = 1, in_memory: bool = False) -> Type:
+    if dtype.kind == "c":
+        return type_of(np.finfo(dtype).dtype, 2 * lanes)
+    if dtype.kind == "f":
+        return Type("float" if dtype.itemsize == 4 else "double", lanes)
+    return Type("i1" if dtype == BOOL and not in_memory else f"i{8 * dtype.itemsize}", lanes)
+
+
+def zero(type: Type) -> Register:
+    return Register(type, "zeroinitializer")
+
+
+class ValueWriter:
+    """Appends instructions to one function. `bound` maps variables and memories to registers."""
+
+    def __init__(self, declarations: dict[str, None]) -> None:
+        self.declarations = declarations
+        self.lines: list[str] = []
+        self.names = Names()
+        self.bound: dict[ex.Var | ex.Memory, Register] = {}
+
+    def fresh(self, hint: str) -> str:
+        return "%" + self.names.fresh(hint)
+
+    def write(self, type: Type, instruction: str) -> Register:
+        register = Register(type, f"%t.{len(self.lines)}")
+        self.lines.append(f"  {register.name} = {instruction}")
+        return register
+
+    def call(self, type: Type | None, function: str, *args: Register) -> Register:
+        signature = ", ".join(str(arg.type) for arg in args)
+        self.declarations[f"declare {type or 'void'} @{function}({signature})"] = None
+        instruction = f"call {type or 'void'} @{function}({', '.join(map(str, args))})"
+        if type is not None:
+            return self.write(type, instruction)
+        self.lines.append(f"  {instruction}")
+        return zero(WORD)
+
+    def value(self, node: ex.Expr) -> Register:
+        type = type_of(node.dtype, node.lanes)
+        match node:
+            case ex.Const():
+                return _constant(node.value, node.dtype)
+            case ex.Var():
+                bound = self.bound[node]
+                return self.write(type, f"load {type}, {bound}") if node.mutable else bound
+            case ex.Apply():
+                return self.apply(node.op, node.args[0].dtype, *map(self.value, node.args))
+            case ex.Cast(args=(source,)):
+                return self.convert(self.value(source), source.dtype, node.dtype)
+            case ex.Select():
+                return self.select(*map(self.value, node.args))
+            case ex.Splat(args=(scalar,)):
+                return self.splat(self.value(scalar), node.lanes)
+            case ex.Ramp(args=(first,)):
+                steps = _vector(type.scalar, range(node.lanes))
+                return self.binary("add", self.splat(self.value(first), node.lanes), steps)
+            case ex.Across(args=(vector,)):
+                return self.across(node.op, node.dtype, self.value(vector))
+            case ex.Load(args=(index, mask)):
+                return self.load(node.memory, index, mask)
+            case ex.Address(args=(index,)):
+                pointer = self.pointer(node.memory, self.value(index))
+                return self.write(WORD, f"ptrtoint {pointer} to i64")
+        raise NotImplementedError(node)
+
+    # Arithmetic
+
+    def binary(self, instruction: str, left: Register, right: Register) -> Register:
+        type = Type("i1", left.type.count) if "cmp" in instruction else left.type
+        return self.write(type, f"{instruction} {left}, {right.name}")
+
+    def apply(self, op: Operator, dtype: DType, *args: Register) -> Register:
+        first = args[0]
+        if op is ops.NEGATIVE and dtype.kind in "fc":
+            return self.write(first.type, f"fneg {first}")
+        if op is ops.NEGATIVE:
+            return self.binary("sub", zero(first.type), first)
+        if op is ops.NOT:
+            return self.binary("xor", first, self.splat(_constant(-1, dtype), first.type.count))
+        if op is ops.MULTIPLY and dtype.kind == "c":
+            return self.complex_product(*args)
+        instruction = _INSTRUCTIONS[op][min("biufc".index(dtype.kind), 3)]
+        if instruction.startswith("@"):
+            zero_is_defined = [zero(Type("i1"))] if len(args) == 1 else []
+            intrinsic = f"llvm.{instruction[1:]}.{first.type.suffix}"
+            return self.call(first.type, intrinsic, *args, *zero_is_defined)
+        result = self.binary(instruction, *args)
+        if op.compares and dtype.kind == "c":
+            both = "and" if op is ops.EQUAL else "or"
+            return self.binary(both, self.every_other(result, 0), self.every_other(result, 1))
+        return result
+
+    def accumulate(self, op: Operator, total: Register, term: ex.Expr) -> Register:
+        """`op(total, term)`. Only here is a product fused into a sum, so `A * B + C` is exact."""
+        product = isinstance(term, ex.Apply) and term.op is ops.MULTIPLY
+        if op is ops.ADD and product and term.dtype.kind == "f":
+            factors = map(self.value, term.args)
+            return self.call(total.type, f"llvm.fmuladd.{total.type.suffix}", *factors, total)
+        return self.apply(op, term.dtype, total, self.value(term))
+
+    def complex_product(self, left: Register, right: Register) -> Register:
+        places = range(left.type.count)
+        real, imaginary = (self.shuffle(left, [i & ~1 | part for i in places]) for part in (0, 1))
+        straight = self.binary("fmul", real, right)
+        crossed = self.binary("fmul", imaginary, self.shuffle(right, [i ^ 1 for i in places]))
+        halves = (self.binary(sign, straight, crossed) for sign in ("fsub", "fadd"))
+        return self.shuffle(next(halves), [i + i % 2 * len(places) for i in places], next(halves))
+
+    def convert(self, value: Register, source: DType, target: DType) -> Register:
+        if source == target:
+            return value
+        if target == BOOL:
+            return self.apply(ops.NOT_EQUAL, source, value, zero(value.type))
+        if source.kind == "c" and target.kind != "c":
+            return self.convert(self.every_other(value, 0), np.finfo(source).dtype, target)
+        if target.kind == "c" and source.kind != "c":
+            real = self.as_vector(self.convert(value, source, np.finfo(target).dtype))
+            count = value.type.count
+            return self.shuffle(real, [count if i % 2 else i // 2 for i in range(2 * count)])
+        type = Type(type_of(target).scalar, value.type.count)
+        if type == value.type:
+            return value
+        instruction = _conversion(source, target)
+        if instruction.startswith("fpto"):
+            # The plain instruction's result is undefined out of range, which may spread.
+            return self.call(
+                type, f"llvm.{instruction}.sat.{type.suffix}.{value.type.suffix}", value
+            )
+        return self.write(type, f"{instruction} {value} to {type}")
+
+    def select(self, condition: Register, yes: Register, no: Register) -> Register:
+        if condition.type.count > 1:
+            condition = self.stretch(condition, yes.type.count)
+        return self.write(yes.type, f"select {condition}, {yes}, {no}, {_UNPREDICTABLE}")
+
+    # Lanes
+
+    def as_vector(self, value: Register) -> Register:
+        if value.type.count > 1:
+            return value
+        pair = Type(value.type.scalar, 2)
+        return self.write(pair, f"insertelement {zero(pair)}, {value}, i32 0")
+
+    def shuffle(
+        self, first: Register, picks: Iterable[int], second: Register | None = None
+    ) -> Register:
+        """The picked lanes of `first` followed by `second`, which is zero unless given."""
+        picks = list(picks)
+        type = Type(first.type.scalar, len(picks))
+        if len(picks) == 1:
+            return self.write(type, f"extractelement {first}, i32 {picks[0]}")
+        second = second or zero(first.type)
+        return self.write(type, f"shufflevector {first}, {second}, {_vector('i32', picks)}")
+
+    def splat(self, value: Register, lanes: int) -> Register:
+        if lanes == 1:
+            return value
+        return self.shuffle(self.as_vector(value), [*range(value.type.count)] * lanes)
+
+    def every_other(self, value: Register, start: int) -> Register:
+        return self.shuffle(value, range(start, value.type.count, 2))
+
+    def stretch(self, mask: Register, count: int) -> Register:
+        """`mask` with a bit for each machine scalar, which is two for each complex lane."""
+        return (
+            mask if mask.type.count == count else self.shuffle(mask, [i // 2 for i in range(count)])
+        )
+
+    def across(self, op: Operator, dtype: DType, value: Register) -> Register:
+        while (count := value.type.count) > type_of(dtype).count:
+            halves = (self.shuffle(value, range(at, at + count // 2)) for at in (0, count // 2))
+            value = self.apply(op, dtype, *halves)
+        return value
+
+    # Memory
+
+    def pointer(self, memory: ex.Memory, index: Register) -> Register:
+        element = f"[{memory.dtype.itemsize} x i8]"
+        return self.write(POINTER, f"getelementptr {element}, {self.bound[memory]}, {index}")
+
+    def place(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr, instead: str) -> Register:
+        """The first address accessed. A masked scalar is sent `instead` where its mask fails."""
+        first = index.args[0] if isinstance(index, ex.Ramp) else index
+        pointer = self.pointer(memory, self.value(first))
+        if index.lanes > 1 or ex.is_true(mask):
+            return pointer
+        return self.select(self.value(mask), pointer, Register(POINTER, instead))
+
+    def load(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr) -> Register:
+        type = type_of(memory.dtype, index.lanes, in_memory=True)
+        if index.lanes > 1 and not isinstance(index, ex.Ramp):
+            loaded = self.gather(memory, index, mask)
+        elif index.lanes == 1 or ex.is_true(mask):
+            pointer = self.place(memory, index, mask, "@zeros")
+            loaded = self.write(type, f"load {type}, {pointer}, align 1")
+        else:
+            pointer = self.place(memory, index, mask, "@zeros")
+            bits = self.stretch(self.value(mask), type.count)
+            loaded = self.call(
+                type, f"llvm.masked.load.{type.suffix}.p0", pointer, bits, zero(type)
+            )
+        return self.binary("icmp ne", loaded, zero(type)) if memory.dtype == BOOL else loaded
+
+    def gather(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr) -> Register:
+        """One scalar load for each lane: gather instructions are slower on many processors.
+
+        Idle lanes read element 0, which exists because some lane is always active.
+        """
+        indices = self.value(index)
+        bits = None if ex.is_true(mask) else self.value(mask)
+        if bits is not None:
+            indices = self.select(bits, indices, zero(indices.type))
+        element = type_of(memory.dtype, in_memory=True)
+        vector = zero(Type(element.scalar, element.count * index.lanes))
+        for lane in range(index.lanes):
+            pointer = self.pointer(memory, self.shuffle(indices, [lane]))
+            loaded = self.write(element, f"load {element}, {pointer}, align 1")
+            for part in range(element.count):
+                scalar = self.shuffle(loaded, [part]) if element.count > 1 else loaded
+                at = lane * element.count + part
+                vector = self.write(vector.type, f"insertelement {vector}, {scalar}, i32 {at}")
+        return vector if bits is None else self.select(bits, vector, zero(vector.type))
+
+    def store(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr, value: Register) -> None:
+        type = type_of(memory.dtype, index.lanes, in_memory=True)
+        if type != value.type:
+            value = self.write(type, f"zext {value} to {type}")
+        pointer = self.place(memory, index, mask, "%sink")
+        if index.lanes == 1 or ex.is_true(mask):
+            self.lines.append(f"  store {value}, {pointer}, align 1")
+        else:
+            bits = self.stretch(self.value(mask), type.count)
+            self.call(None, f"llvm.masked.store.{type.suffix}.p0", value, pointer, bits)
+
+
+def _constant(value: complex, dtype: DType) -> Register:
+    type = type_of(dtype)
+    if dtype.kind == "c":
+        return _vector(type.scalar, map(_float_bits, (value.real, value.imag)))
+    if dtype.kind == "f":
+        return Register(type, _float_bits(value.real))
+    return Register(type, str(bool(value)).lower() if dtype == BOOL else str(value))
+
+
+def _float_bits(value: float) -> str:
+    return "0x" + struct.pack(">d", value).hex()
+
+
+def _vector(scalar: str, values: Iterable[object]) -> Register:
+    elements = [f"{scalar} {value}" for value in values]
+    return Register(Type(scalar, len(elements)), f"<{', '.join(elements)}>")
+
+
+def _conversion(source: DType, target: DType) -> str:
+    widens = source == BOOL or target.itemsize > source.itemsize
+    if source.kind in "fc" and target.kind in "fc":
+        return "fpext" if widens else "fptrunc"
+    if source.kind == "f":
+        return "fptosi" if target.kind == "i" else "fptoui"
+    if target.kind == "f":
+        return "sitofp" if source.kind == "i" else "uitofp"
+    return "trunc" if not widens else "sext" if source.kind == "i" else "zext"

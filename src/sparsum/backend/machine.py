@@ -1,0 +1,73 @@
+"""LLVM's optimizer, code generator and linker."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from sparsum.backend.target import Target, host
+
+_OPTIMIZATION_LEVEL = 2
+
+# What decides the machine code besides the text and the target. Raise the revision with any
+# change to this file's options, so that cached code is compiled again.
+TOOLCHAIN = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}, revision 1"
+
+_library_numbers = count()
+
+
+def object_code(text: str, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_optimize(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_optimize(text, target)))
+
+
+def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> dict[str, int]:
+    """Loads object code for the life of the process, and gives the addresses of `exports`."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    library = builder.link(_linker(), f"sparsum{next(_library_numbers)}")
+    # Workers may still be running this code while the interpreter shuts down.
+    library.detach()
+    return {name: library[name] for name in exports}
+
+
+def _optimize(text: str, target: Target) -> Any:
+    machine = _machine(target)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    # The loops arrive in their final shape. LLVM cannot know that most of them are short.
+    options = llvm.create_pipeline_tuning_options(speed_level=_OPTIMIZATION_LEVEL)
+    options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
+    options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu,
+        features=target.features,
+        opt=_OPTIMIZATION_LEVEL,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+@cache
+def _linker() -> Any:
+    _machine(host())
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)

@@ -1,0 +1,1 @@
+"""How tensors are stored: levels, the formats built from them, and the buffers that result."""

@@ -1,0 +1,1 @@
+"""The tensor graph: what to compute, with nothing said of how."""

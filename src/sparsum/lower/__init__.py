@@ -1,0 +1,1 @@
+"""Turns a loop nest into the loop IR, through the `Level` protocol alone."""

@@ -1,0 +1,71 @@
+"""The children of one parent, and the ways to find a coordinate among them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sparsum import loops as ir
+from sparsum.formats.level import Entry, Level
+
+# Greater than every coordinate.
+END = 2**63 - 1
+
+
+@dataclass
+class Fiber:
+    """The slots `start` to `stop` of a level. With `runs`, neighbours can share a coordinate."""
+
+    level: Level
+    parent: ir.Expr
+    start: ir.Expr
+    stop: ir.Expr
+    runs: bool
+
+    def entry(self, slot: ir.Expr) -> Entry:
+        return self.level.entry(self.parent, slot)
+
+    def head(self, slot: ir.Expr) -> ir.Expr:
+        """The coordinate in `slot`, or `END` past the last."""
+        head = ir.var("head", END)
+        with ir.when(slot < self.stop, unpredictable=True):
+            ir.assign(head, self.entry(slot).coordinate)
+        return head
+
+    def search(self, coordinate: ir.Expr) -> ir.Expr:
+        """The first slot whose coordinate is not below `coordinate`."""
+        return bisect(self.start, self.stop, lambda slot: self.entry(slot).coordinate < coordinate)
+
+    def seek(self, slot: ir.Expr, coordinate: ir.Expr) -> ir.Expr:
+        """As `search`, from `slot` on, in time logarithmic in the distance moved."""
+        low, step = ir.var("low", slot), ir.var("step", 1)
+        with ir.block("gallop", repeats=True) as leave_if:
+            leave_if(low + step > self.stop)
+            leave_if(self.entry(low + step - 1).coordinate >= coordinate)
+            ir.update(low, step)
+            ir.update(step, step)
+        high = ir.minimum(low + step - 1, self.stop)
+        return bisect(low, high, lambda slot: self.entry(slot).coordinate < coordinate)
+
+    def scan_past(self, slot: ir.Expr, coordinate: ir.Expr) -> ir.Expr:
+        """The first slot from `slot` on that does not hold `coordinate`, one step at a time."""
+        return run_end(slot, self.stop, lambda slot: self.entry(slot).coordinate == coordinate)
+
+
+def run_end(start: ir.Expr, stop: ir.Expr, belongs: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
+    """The first number in a range that does not belong, or `stop` if all do."""
+    end = ir.var("end", start)
+    with ir.block("run", repeats=True) as leave_if:
+        leave_if(end >= stop)
+        leave_if(~belongs(end))
+        ir.update(end, 1)
+    return ir.let("end", end)
+
+
+def bisect(start: ir.Value, stop: ir.Value, before: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
+    """The first number in a range of which `before` is false, or `stop` if there is none."""
+    low, high = ir.var("low", start), ir.var("high", stop)
+    with ir.while_(low < high):
+        middle = ir.let("middle", low + ((high - low) >> 1))
+        right = ir.let("right", before(middle))
+        ir.assign(low, middle + 1, right)
+        ir.assign(high, middle, ~right)
+    return ir.let("found", low)

@@ -1,0 +1,157 @@
+"""One loop over the coordinates at which an expression can be stored.
+
+There is no merge lattice. However many operands meet in a loop, there is one copy of its body,
+which sees a presence flag for each. The next coordinate comes from the same and/or formula as the
+flags: a union takes the least of its operands' next coordinates, an intersection the greatest.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from sparsum import loops as ir
+from sparsum.graph.nodes import Access, Node, operand_name, support, survives
+from sparsum.lower.fiber import END, Fiber
+from sparsum.lower.prefetch import prefetch_ahead
+from sparsum.lower.scope import Path, Scope
+from sparsum.schedule.nest import Loop
+
+
+@dataclass
+class Window:
+    """The part of a loop that one thread runs: slots if the loop is `plain`, else coordinates."""
+
+    start: ir.Expr
+    stop: ir.Expr
+
+
+def plain(loop: Loop, node: Node, scope: Scope) -> Access | None:
+    """The operand whose slots are exactly what the loop must visit, if there is one."""
+    merged = list(scope.nest.merged(loop.index, node, scope.coordinates))
+    if len(merged) != 1 or scope.fiber(merged[0]).runs or survives(node, merged[0].__eq__):
+        return None
+    return merged[0]
+
+
+@contextmanager
+def iterate(loop: Loop, node: Node, scope: Scope, window: Window | None = None) -> Iterator[Scope]:
+    """Runs the block at each coordinate. `node` must be able to be stored somewhere in `scope`."""
+    merged = list(scope.nest.merged(loop.index, node, scope.coordinates))
+    visit: AbstractContextManager[Scope]
+    if not merged:
+        visit = _every_coordinate(loop, scope, window)
+    elif (only := plain(loop, node, scope)) is not None:
+        visit = _every_slot(loop, node, only, scope, window)
+    else:
+        visit = _merge(loop, node, merged, scope, window)
+    with visit as inner, inner.descend(node, guarded=True) as descended:
+        yield descended
+
+
+@contextmanager
+def _every_coordinate(loop: Loop, scope: Scope, window: Window | None) -> Iterator[Scope]:
+    window = window or Window(ir.const(0), scope.extents[loop.index])
+    with ir.loop(loop.index, window.start, window.stop, lanes=loop.lanes) as coordinate:
+        yield scope.bind(loop.index, coordinate)
+
+
+@contextmanager
+def _every_slot(
+    loop: Loop, node: Node, access: Access, scope: Scope, window: Window | None
+) -> Iterator[Scope]:
+    fiber = scope.fiber(access)
+    window = window or Window(fiber.start, fiber.stop)
+    with ir.loop(_slot_name(access, scope), window.start, window.stop, lanes=loop.lanes) as slot:
+        prefetch_ahead(loop.index, node, access, slot, scope)
+        coordinate = ir.let(loop.index, fiber.entry(slot).coordinate)
+        path = scope.paths[access].step(slot, None, ir.TRUE)
+        yield scope.bind(loop.index, coordinate).moved({access: path})
+
+
+def _slot_name(access: Access, scope: Scope) -> str:
+    return f"{operand_name(access.operand)}{scope.paths[access].depth}_slot"
+
+
+class _Cursor:
+    """A place in a fiber, which only moves forward."""
+
+    def __init__(self, name: str, path: Path, fiber: Fiber, window: Window | None) -> None:
+        self.path, self.fiber = path, fiber
+        self.slot = ir.var(name, fiber.start if window is None else fiber.search(window.start))
+
+    def look(self) -> ir.Var:
+        self.head = ir.var("head", self.fiber.head(self.slot))
+        return self.head
+
+    def catch_up(self, coordinate: ir.Expr) -> None:
+        with ir.when(self.head < coordinate):
+            ir.assign(self.slot, self.fiber.seek(self.slot + 1, coordinate))
+            ir.assign(self.head, self.fiber.head(self.slot))
+
+    def take(self, coordinate: ir.Expr, certain: bool, skipping: bool) -> Path:
+        """Moves past `coordinate`, and gives the path through it."""
+        hit = ir.TRUE if certain else ir.let("hit", self.head == coordinate)
+        first, end = ir.let("first", self.slot), None
+        if not self.fiber.runs:
+            ir.update(self.slot, hit)
+        else:
+            # A run that may not be read in full must not be walked in full either.
+            fiber = self.fiber
+            end = (
+                fiber.seek(first, coordinate + 1)
+                if skipping
+                else fiber.scan_past(first + hit, coordinate)
+            )
+            ir.assign(self.slot, end)
+        return self.path.step(first, end, hit)
+
+
+@contextmanager
+def _merge(
+    loop: Loop, node: Node, merged: list[Access], scope: Scope, window: Window | None
+) -> Iterator[Scope]:
+    cursors = {
+        access: _Cursor(_slot_name(access, scope), scope.paths[access], scope.fiber(access), window)
+        for access in merged
+    }
+    unvisited = ir.var("unvisited", 0 if window is None else window.start)
+    stop = scope.extents[loop.index] if window is None else window.stop
+    with ir.block(f"merge_{loop.index}", repeats=True) as leave_if:
+        heads = {access: cursor.look() for access, cursor in cursors.items()}
+        candidate, skipping = _next_coordinate(node, heads, unvisited, scope)
+        coordinate = ir.let(loop.index, candidate)
+        leave_if(coordinate >= stop)
+        ir.assign(unvisited, coordinate + 1)
+        paths = {}
+        for access, cursor in cursors.items():
+            if skipping:
+                cursor.catch_up(coordinate)
+            paths[access] = cursor.take(coordinate, candidate is heads[access], skipping)
+        inner = scope.bind(loop.index, coordinate).moved(paths)
+        with inner.guard(node) if skipping else nullcontext(inner) as guarded:
+            yield guarded
+
+
+def _next_coordinate(
+    node: Node, heads: dict[Access, ir.Var], unvisited: ir.Expr, scope: Scope
+) -> tuple[ir.Expr, bool]:
+    """The least coordinate at which `node` might be stored, and whether that can skip a head."""
+    skipping = False
+
+    def earliest(access: Access) -> ir.Expr:
+        if access in heads:
+            return heads[access]
+        return ir.select(scope.present(access), unvisited, END)
+
+    def both(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        nonlocal skipping
+        if a is unvisited or b is unvisited or a is b:
+            return b if a is unvisited else a
+        skipping = True
+        return ir.maximum(a, b)
+
+    def either(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        return a if a is b else ir.minimum(a, b)
+
+    candidate = support(node, earliest, both, either)
+    return candidate, skipping

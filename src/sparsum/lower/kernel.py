@@ -1,0 +1,40 @@
+"""The lowering of each kind of job."""
+
+from sparsum import loops as ir
+from sparsum.formats.types import SparseType
+from sparsum.loops.prune import prune
+from sparsum.lower.assemble import assemble
+from sparsum.lower.dense import write_dense, write_values
+from sparsum.lower.operands import Parameters
+from sparsum.lower.sort import sort_entries
+from sparsum.lower.sweep import Sweeper
+from sparsum.lower.validate import validate
+from sparsum.schedule.nest import Job, Nest, Sort, Validate, Write
+
+
+def lower(job: Job) -> ir.Kernel:
+    """The kernel for a job. Its arguments are the operands; for a nest, the extents of its
+    indices come first, and a dense result last."""
+    with ir.trace() as body:
+        parameters = Parameters()
+        match job:
+            case Nest():
+                results = _lower_nest(job, parameters)
+            case Sort():
+                results = sort_entries(
+                    parameters.sparse("A", job.source), job.result, parameters.team
+                )
+            case Validate():
+                results = validate(parameters.sparse("A", job.source))
+    memories = tuple(result.memory for result in results)
+    return prune(ir.Kernel(tuple(parameters.words), tuple(body), memories))
+
+
+def _lower_nest(nest: Nest, parameters: Parameters) -> list[ir.Buffer]:
+    sweeper = Sweeper(nest, parameters)
+    if nest.write is Write.SHARE:
+        return [write_values(sweeper)]
+    if isinstance(nest.result, SparseType):
+        return assemble(sweeper, nest.result)
+    write_dense(sweeper, parameters.dense("out", nest.result))
+    return []

@@ -1,0 +1,74 @@
+"""Estimates the work in a nest, and splits its outermost loop into parts of equal work."""
+
+import operator
+
+from sparsum import loops as ir
+from sparsum.graph.nodes import Access, Index, Node, support
+from sparsum.lower.fiber import bisect
+from sparsum.lower.iterate import Window, plain
+from sparsum.lower.scope import Scope
+from sparsum.lower.team import even_share
+from sparsum.scalar.dtypes import FLOAT64, INDEX
+from sparsum.schedule.nest import Loop
+
+
+def estimate_work(scope: Scope) -> ir.Expr:
+    """About how many iterations the nest runs, if all fibers of a level were equally long."""
+    visits: dict[tuple[Index, ...], ir.Expr] = {(): ir.expr(1.0)}
+    work = ir.expr(0.0)
+    for loop, node, bound in scope.nest.sites():
+        count = ir.let("visits", visits[bound] * _trips(loop, node, bound, scope))
+        visits[(*bound, loop.index)] = count
+        work += count
+    return ir.let("work", ir.cast(ir.minimum(work, 2.0**60), INDEX))
+
+
+def _trips(loop: Loop, node: Node, bound: tuple[Index, ...], scope: Scope) -> ir.Expr:
+    merged = scope.nest.merged(loop.index, node, bound)
+    extent = ir.cast(scope.extents[loop.index], FLOAT64)
+    if not merged:
+        return extent if loop.lanes == 1 else extent * (4 / max(loop.lanes, 4)) + 1.0
+
+    def length(access: Access) -> ir.Expr:
+        if access not in merged:
+            return extent
+        counts = [ir.const(1), *scope.sparse[access].counts]
+        parents, children = (ir.cast(n, FLOAT64) for n in counts[merged[access] :][:2])
+        return children // ir.maximum(parents, 1.0)
+
+    return support(node, length, ir.minimum, operator.add)
+
+
+def window(scope: Scope, part: ir.Expr, parts: ir.Expr) -> Window:
+    """The share of the outermost loop that falls to `part`."""
+    nest = scope.nest
+    loop = nest.loops[0]
+    driver = plain(loop, nest.value, scope)
+    whole = Window(ir.const(0), scope.extents[loop.index])
+    if driver is not None:
+        whole = Window(scope.fiber(driver).start, scope.fiber(driver).stop)
+
+    ends = ir.local("ends", INDEX, 2)
+    ends[0], ends[1] = whole.start, whole.stop
+    with ir.loop("side", ir.cast(part == 0, INDEX), 2 - ir.cast(part + 1 == parts, INDEX)) as side:
+        if nest.leader is None:
+            ends[side] = whole.start + even_share(whole.stop - whole.start, part + side, parts)
+        else:
+            slot = _balanced_slot(nest.leader, scope, part + side, parts)
+            in_slots = driver is not None
+            ends[side] = (
+                slot if in_slots else ir.minimum(scope.fiber(nest.leader).head(slot), whole.stop)
+            )
+    return Window(ir.let("start", ends[0]), ir.let("stop", ends[1]))
+
+
+def _balanced_slot(leader: Access, scope: Scope, part: ir.Expr, parts: ir.Expr) -> ir.Expr:
+    """The slot of the leader's first level at which `part` begins."""
+    operand, fiber = scope.sparse[leader], scope.fiber(leader)
+
+    def work_before(slot: ir.Expr) -> ir.Expr:
+        # Starting a fiber costs about as much as a few of its entries.
+        return 4 * (slot - fiber.start) + operand.entries_under(0, slot - fiber.start)
+
+    share = ir.let("share", even_share(work_before(fiber.stop), part, parts))
+    return bisect(fiber.start, fiber.stop, lambda slot: work_before(slot) < share)

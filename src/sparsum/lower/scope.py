@@ -1,0 +1,156 @@
+"""What is known at one point of a nest: the bound indices, and how far each operand is descended."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+
+from sparsum import loops as ir
+from sparsum.graph.nodes import Access, Index, Node, operand_name, support, survives
+from sparsum.lower.fiber import Fiber
+from sparsum.lower.operands import DenseOperand, SparseOperand
+from sparsum.schedule.nest import Nest
+
+
+@dataclass(frozen=True)
+class Path:
+    """The entry that an access has reached after `depth` levels, if it is `present`.
+
+    An entry that is a run has the positions from `position` to `last`. `children` is the next
+    level under it, once that has been opened.
+    """
+
+    depth: int
+    position: ir.Expr
+    present: ir.Expr
+    last: ir.Expr | None = None
+    children: Fiber | None = None
+
+    def step(self, first: ir.Expr, end: ir.Expr | None, present: ir.Expr) -> Path:
+        """The path one level down, at the slot `first`, or at the run from there to `end`."""
+        assert self.children is not None
+        fiber = self.children
+        position = ir.let("p", ir.masked(fiber.entry(first).position, present))
+        last = None if end is None else ir.masked(fiber.entry(end - 1).position, present)
+        return Path(self.depth + 1, position, present, None if last is None else ir.let("q", last))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`values` has the elements of accesses whose indices are all bound, zero where absent."""
+
+    nest: Nest
+    extents: Mapping[Index, ir.Expr]
+    sparse: Mapping[Access, SparseOperand]
+    dense: Mapping[Access, DenseOperand]
+    tables: Mapping[tuple[Access, int], ir.Buffer] = field(default_factory=dict)
+    coordinates: Mapping[Index, ir.Expr] = field(default_factory=dict)
+    paths: Mapping[Access, Path] = field(default_factory=dict)
+    values: Mapping[Access, ir.Expr] = field(default_factory=dict)
+
+    def present(self, access: Access) -> ir.Expr:
+        return self.paths[access].present if access in self.paths else ir.TRUE
+
+    def fiber(self, access: Access) -> Fiber:
+        fiber = self.paths[access].children
+        assert fiber is not None
+        return fiber
+
+    def moved(self, paths: Mapping[Access, Path]) -> Scope:
+        return replace(self, paths={**self.paths, **paths})
+
+    def bind(self, index: Index, coordinate: ir.Expr) -> Scope:
+        return replace(self, coordinates={**self.coordinates, index: coordinate})
+
+    @contextmanager
+    def guard(self, node: Node) -> Iterator[Scope]:
+        """Runs the block only where `node` can be stored. What it needs is then known present."""
+        condition = support(node, self.present, operator.and_, operator.or_)
+        with ir.when(condition, unpredictable=True):
+            unsure = [a for a in node.accesses if self.present(a) is not ir.TRUE]
+            needed = [a for a in unsure if not survives(node, a.__eq__)]
+            yield self.moved({a: replace(self.paths[a], present=ir.TRUE) for a in needed})
+
+    @contextmanager
+    def descend(self, node: Node, guarded: bool) -> Iterator[Scope]:
+        """Takes `node`'s operands as far down as the bound indices allow, and loads what it can.
+
+        A look-up can miss. If `guarded`, the block is then skipped unless `node` survives.
+        """
+        scope = self
+        with ExitStack() as guards:
+            for access in node.accesses:
+                if access not in self.sparse:
+                    continue
+                while (path := scope.paths[access]).depth < self.nest.depth(
+                    access, self.coordinates
+                ):
+                    found = scope._find(access, scope._open(access, path))
+                    scope = scope.moved({access: found})
+                    if guarded and found.present is not path.present:
+                        scope = guards.enter_context(scope.guard(node))
+            paths = {a: scope._open(a, scope.paths[a]) for a in node.accesses if a in self.sparse}
+            yield scope.moved(paths)._load(node)
+
+    def open_tables(self) -> Scope:
+        """Fills the tables of first levels."""
+        return self.moved(
+            {a: self._open(a, self.paths[a]) for a, level in self.tables if not level}
+        )
+
+    def _open(self, access: Access, path: Path) -> Path:
+        """`path` with its children's slots, which are none if it is absent."""
+        operand = self.sparse[access]
+        if path.children is not None or path.depth == len(operand.sizes):
+            return path
+        level = operand.level(path.depth)
+        start, stop = ir.var("start", 0), ir.var("stop", 0)
+        with ir.when(path.present, unpredictable=True):
+            ir.assign(start, level.slots(path.position)[0])
+            ir.assign(stop, level.slots(path.position if path.last is None else path.last)[1])
+        name = f"{operand_name(access.operand)}{path.depth}"
+        bounds = ir.let(f"{name}_start", start), ir.let(f"{name}_stop", stop)
+        fiber = Fiber(level, path.position, *bounds, operand.type.has_runs(path.depth))
+        if (table := self.tables.get((access, path.depth))) is not None:
+            # No two parents share a slot, so what earlier ones left in the table is out of range.
+            with ir.loop("slot", fiber.start, fiber.stop) as slot:
+                table[fiber.entry(slot).coordinate] = slot + 1
+        return replace(path, children=fiber)
+
+    def _find(self, access: Access, path: Path) -> Path:
+        """Steps to the child whose coordinate is already bound."""
+        assert path.children is not None
+        fiber = path.children
+        coordinate = self.coordinates[self.nest.level_indices[access][path.depth]]
+        if fiber.level.full:
+            position = ir.let("p", fiber.level.locate(path.position, coordinate))
+            return Path(path.depth + 1, position, path.present)
+        if (table := self.tables.get((access, path.depth))) is not None:
+            slot = ir.let("slot", table[coordinate] - 1)
+            return path.step(slot, None, ir.let("hit", (fiber.start <= slot) & (slot < fiber.stop)))
+        slot = fiber.search(coordinate)
+        hit = ir.let("hit", fiber.head(slot) == coordinate)
+        return path.step(slot, fiber.seek(slot, coordinate + 1) if fiber.runs else None, hit)
+
+    def _load(self, node: Node) -> Scope:
+        values = dict(self.values)
+        for access in node.accesses:
+            if access not in values and all(index in self.coordinates for index in access.indices):
+                name = operand_name(access.operand).lower()
+                values[access] = ir.let(name, self._element(access))
+        return replace(self, values=values)
+
+    def _element(self, access: Access) -> ir.Expr:
+        if access in self.dense:
+            array = self.dense[access]
+            return array.values.load(array.offset([self.coordinates[i] for i in access.indices]))
+        values, path = self.sparse[access].values, self.paths[access]
+        value = values.load(path.position, path.present)
+        if path.last is None:
+            return value
+        total = ir.var("total", value)
+        with ir.when(path.present), ir.loop("duplicate", path.position + 1, path.last + 1) as p:
+            ir.update(total, values.load(p))
+        return total

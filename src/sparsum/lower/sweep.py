@@ -1,0 +1,114 @@
+"""Runs a nest's loops, in parallel, and hands each value to a sink."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
+from enum import Enum, auto
+
+from sparsum import loops as ir
+from sparsum.graph.nodes import PINNED, Access, Index, operand_name
+from sparsum.lower.evaluate import Term, evaluate
+from sparsum.lower.iterate import iterate
+from sparsum.lower.operands import DenseOperand, Parameters, SparseOperand
+from sparsum.lower.partition import estimate_work, window
+from sparsum.lower.scope import Path, Scope
+from sparsum.lower.team import MAX_PARTS
+from sparsum.schedule.nest import Nest
+
+Coordinates = Mapping[Index, ir.Expr]
+
+# Spare parts let threads even out what the estimate misses.
+_PARTS_PER_WORKER = 8
+_REPEATABLE_PARTS = 256
+
+
+class Sink:
+    """Receives the values of one sweep."""
+
+    def part(self, part: ir.Expr, worker: ir.Expr) -> AbstractContextManager[None]:
+        """Wraps everything that one part does."""
+        return nullcontext()
+
+    def inside(self, index: Index, coordinates: Coordinates) -> AbstractContextManager[None]:
+        """Wraps everything done for one coordinate of an outer loop."""
+        return nullcontext()
+
+    def take(self, term: Term, scope: Scope) -> None:
+        """Receives a term that may be absent."""
+        with ir.when(term.present, unpredictable=True):
+            self.insert(term.value, scope.coordinates)
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        raise NotImplementedError
+
+
+class Parts(Enum):
+    """How the number of parts is chosen."""
+
+    MANY = auto()
+    ONE_PER_WORKER = auto()  # For parts with private copies of something large.
+    REPEATABLE = auto()  # From the work alone, so that a sum rounds alike on any thread count.
+    ONE = auto()
+
+
+class Sweeper:
+    """A nest with its operands. After `divide`, every sweep splits it into the same parts."""
+
+    def __init__(self, nest: Nest, parameters: Parameters) -> None:
+        self.nest, self.team = nest, parameters.team
+        extents = {index: parameters.word(f"extent_{index}") for index in nest.all_indices}
+        operands = [parameters.operand(operand_name(n), t) for n, t in enumerate(nest.operands)]
+        accessed = {access: operands[access.operand] for access in nest.value.accesses}
+        sparse = {a: o for a, o in accessed.items() if isinstance(o, SparseOperand)}
+        dense = {a: o for a, o in accessed.items() if isinstance(o, DenseOperand)}
+        roots = dict.fromkeys(sparse, Path(0, ir.const(0), ir.TRUE))
+        self.scope = Scope(nest, extents, sparse, dense, {}, {PINNED: ir.const(0)}, roots)
+        self.work = estimate_work(self.scope)
+
+    def divide(self, rule: Parts, private: ir.Value = 0) -> None:
+        """Chooses threads and parts, given how many elements each thread needs to itself."""
+        # A table of a first level is filled once, and then only read.
+        own = [key for key in self.nest.tables if key[1] > 0]
+        private = sum(map(self._table_size, own), ir.expr(private))
+        serial = rule is Parts.ONE or not self.nest.loops
+        self.workers = ir.const(1) if serial else self.team.workers(self.work, private)
+        enough = ir.maximum(1, ir.minimum(self.work // self.team.grain, MAX_PARTS))
+        if serial or rule is Parts.ONE_PER_WORKER:
+            parts = self.workers
+        elif rule is Parts.REPEATABLE:
+            parts = ir.minimum(enough, _REPEATABLE_PARTS)
+        else:
+            many = ir.minimum(enough, self.workers * _PARTS_PER_WORKER)
+            parts = ir.select(self.workers > 1, many, 1)
+        self.parts = ir.let("parts", parts)
+
+        self._own_tables = {key: self._table(key, self.workers) for key in own}
+        shared = {key: self._table(key, 1) for key in self.nest.tables if key not in own}
+        self.scope = replace(self.scope, tables=shared).open_tables()
+
+    def sweep(self, sink: Sink) -> None:
+        nest = self.nest
+        with ir.parallel(self.parts, self.workers) as (part, worker), ExitStack() as nesting:
+            nesting.enter_context(sink.part(part, worker))
+            scope = nesting.enter_context(self._root(worker))
+            for loop in nest.loops:
+                share = window(scope, part, self.parts) if loop is nest.loops[0] else None
+                scope = nesting.enter_context(iterate(loop, nest.value, scope, share))
+                nesting.enter_context(sink.inside(loop.index, scope.coordinates))
+            sink.take(evaluate(nest.value, scope), scope)
+
+    def _root(self, worker: ir.Expr) -> AbstractContextManager[Scope]:
+        tables = dict(self.scope.tables)
+        for key, all_workers in self._own_tables.items():
+            tables[key] = all_workers.after(worker * self._table_size(key))
+        return replace(self.scope, tables=tables).descend(self.nest.value, guarded=True)
+
+    def _table_size(self, key: tuple[Access, int]) -> ir.Expr:
+        access, level = key
+        return self.scope.sparse[access].sizes[level]
+
+    def _table(self, key: tuple[Access, int], copies: ir.Value) -> ir.Buffer:
+        dtype = self.nest.sparse[key[0]].positions
+        return ir.allocate("table", dtype, self._table_size(key) * copies, zeroed=True)

@@ -1,0 +1,188 @@
+"""Workspaces, which put right what a nest produces out of order.
+
+The outer loops of such a nest are the result's first levels. Under each of their points, a
+thread gathers terms for the remaining levels in memory of its own, then passes the entries on,
+sorted and added up. Clearing takes time in proportion to the entries, not to the workspace.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+
+from sparsum import loops as ir
+from sparsum.formats.types import SparseType
+from sparsum.graph.nodes import Index
+from sparsum.lower.distinct import CoordinateSorter
+from sparsum.lower.fiber import run_end
+from sparsum.lower.sort import Columns, sort_range
+from sparsum.lower.sweep import Coordinates, Parts, Sink, Sweeper
+from sparsum.lower.team import MAX_PARTS, fill
+from sparsum.scalar.dtypes import INDEX
+from sparsum.scalar.operators import MAXIMUM
+
+_STAMP = np.dtype(np.uint16)
+_PADDING = 64  # Elements between two threads' memory, so that they share no cache line.
+
+
+class Workspace(Sink, ABC):
+    """A sink that stands `before` another. It chooses the sweeper's parts."""
+
+    def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
+        indices, outer = type.by_level(sweeper.nest.indices), sweeper.nest.in_order
+        self.outer, self.inner = indices[:outer], indices[outer:]
+        self.parts_rule = Parts.MANY if self.outer else Parts.ONE
+
+    def before(self, sink: Sink, ordered: bool) -> Sink:
+        """Unless `ordered`, `sink` only counts the entries."""
+        self.sink, self.ordered = sink, ordered
+        return self
+
+    @contextmanager
+    def part(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
+        with self.sink.part(part, worker), self.owned_by(part, worker):
+            with nullcontext() if self.outer else self._gathering({}):
+                yield
+
+    @contextmanager
+    def inside(self, index: Index, coordinates: Coordinates) -> Iterator[None]:
+        with self.sink.inside(index, coordinates) if index in self.outer else nullcontext():
+            with self._gathering(coordinates) if self.outer[-1:] == (index,) else nullcontext():
+                yield
+
+    @contextmanager
+    def _gathering(self, coordinates: Coordinates) -> Iterator[None]:
+        self.filled = ir.var("filled", 0)
+        yield
+        self.drain(ir.let("filled", self.filled), coordinates)
+
+    @abstractmethod
+    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> AbstractContextManager[None]:
+        """Wraps one part, which uses the memory of `worker`."""
+
+    @abstractmethod
+    def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
+        """Passes on what was gathered, and leaves the workspace ready for more."""
+
+
+class DenseWorkspace(Workspace):
+    """Sums in an array over the last index, with a list of the coordinates that were touched.
+
+    A coordinate has been touched if it is marked with the current stamp, so marks need clearing
+    only when the stamps run out.
+    """
+
+    def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
+        super().__init__(sweeper, type)
+        (self.index,) = self.inner
+        extent = sweeper.scope.extents[self.index]
+        sweeper.divide(self.parts_rule, private=extent)
+        self.extent, self.stride = extent, ir.let("stride", extent + _PADDING)
+        size = sweeper.workers * self.stride
+        self._sums = ir.allocate("sums", type.dtype, size, zeroed=True)
+        self._marks = ir.allocate("marks", _STAMP, size, zeroed=True)
+        self.sorter = CoordinateSorter(extent, self.stride, sweeper.workers)
+
+    @contextmanager
+    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
+        self.sums, self.marks = (b.after(worker * self.stride) for b in (self._sums, self._marks))
+        self.touched = self.sorter.own(worker)
+        # The stamp is kept behind the marks from one part to the next.
+        self.stamp = ir.var("stamp", ir.maximum(self.marks[self.extent], 1))
+        yield
+        self.marks[self.extent] = self.stamp
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        coordinate = coordinates[self.index]
+        new = ir.let("new", self.marks.load(coordinate) != ir.cast(self.stamp, _STAMP))
+        self.marks[coordinate] = self.stamp
+        if self.ordered:
+            self.sums.update(coordinate, value)
+            self.touched[self.filled] = coordinate
+        ir.update(self.filled, new)
+
+    def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
+        if self.ordered:
+            self.sorter.sort(filled)
+        with ir.loop("n", 0, filled) as n:
+            coordinate = ir.let(self.index, self.touched[n])
+            self.sink.insert(self.sums.load(coordinate), {**coordinates, self.index: coordinate})
+            if self.ordered:
+                self.sums[coordinate] = 0
+        ir.update(self.stamp, filled > 0)
+        with ir.when(self.stamp > int(np.iinfo(_STAMP).max)):
+            fill(self.marks, 0, self.extent, 0)
+            ir.assign(self.stamp, 1)
+
+
+class ListWorkspace(Workspace):
+    """Lists the terms and sorts them. Its size depends on the terms, not on any extent."""
+
+    def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
+        super().__init__(sweeper, type)
+        sweeper.divide(self.parts_rule)
+        longest = _LongestList(sweeper, type).measure(sweeper)
+        self.stride = ir.let("stride", longest + _PADDING)
+        # One very long list must not be multiplied by the number of threads.
+        sweeper.workers = ir.let(
+            "workers", ir.minimum(sweeper.workers, 1 + sweeper.work // self.stride)
+        )
+        size = 2 * sweeper.workers * self.stride
+        keys = [ir.allocate(f"listed_{index}", INDEX, size) for index in self.inner]
+        self._lists = Columns(keys, ir.allocate("terms", type.dtype, size))
+
+    @contextmanager
+    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
+        self.list = self._lists.after(2 * worker * self.stride)
+        yield
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        self.list.store(self.filled, [*(coordinates[index] for index in self.inner), value])
+        ir.update(self.filled, 1)
+
+    def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
+        sort_range(self.list, self.list.after(self.stride), filled)
+        self._drain_runs(0, ir.const(0), filled, coordinates)
+
+    def _drain_runs(self, depth: int, start: ir.Expr, stop: ir.Expr, outer: Coordinates) -> None:
+        """Passes on the terms from `start` to `stop`, which agree in their first `depth` keys."""
+        if depth == len(self.inner):
+            total = ir.var("sum", self.list.values.load(start))
+            with ir.loop("n", start + 1, stop) as n:
+                ir.update(total, self.list.values.load(n))
+            self.sink.insert(total, outer)
+            return
+        index, keys, end = self.inner[depth], self.list.keys[depth], ir.var("end", start)
+        with ir.while_(end < stop):
+            first = ir.let("first", end)
+            coordinates = {**outer, index: ir.let(index, keys[first])}
+            ir.assign(end, run_end(first + 1, stop, lambda n: keys[n] == coordinates[index]))
+            with self.sink.inside(index, coordinates):
+                self._drain_runs(depth + 1, first, ir.let("last", end), coordinates)
+
+
+class _LongestList(Workspace):
+    """A sweep that only finds the most terms that any one list will get."""
+
+    def measure(self, sweeper: Sweeper) -> ir.Expr:
+        self.by_part = ir.local("longest", INDEX, MAX_PARTS)
+        sweeper.sweep(self.before(Sink(), ordered=False))
+        longest = ir.var("longest", 0)
+        with ir.loop("part", 0, sweeper.parts) as part:
+            ir.update(longest, self.by_part[part], MAXIMUM)
+        return longest
+
+    @contextmanager
+    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
+        self.longest = ir.var("longest", 0)
+        yield
+        self.by_part[part] = self.longest
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        ir.update(self.filled, 1)
+
+    def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
+        ir.update(self.longest, filled, MAXIMUM)

@@ -1,0 +1,32 @@
+"""A plan: kernels to run one after another."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from sparsum.graph.nodes import Index
+from sparsum.schedule.nest import Nest, Sort
+
+
+@dataclass(frozen=True)
+class Relayout:
+    """Copies a dense operand so that its elements are adjacent along `axis`."""
+
+    axis: int
+
+    def __str__(self) -> str:
+        return f"out = A, copied to be contiguous along axis {self.axis}"
+
+
+class Step(NamedTuple):
+    """Runs a job on some of the operands. What it gives replaces the first of them.
+
+    `renames` gives, for each index of the job that the definition lacks, one of equal extent.
+    """
+
+    job: Nest | Sort | Relayout
+    operands: tuple[int, ...]
+    renames: tuple[tuple[Index, Index], ...] = ()
+
+
+# The result of the last step is the result of the plan.
+Plan: TypeAlias = tuple[Step, ...]

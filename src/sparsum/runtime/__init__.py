@@ -1,0 +1,1 @@
+"""What runs a compiled kernel: buffers, threads, the call from Python, and the cache."""

@@ -1,0 +1,83 @@
+"""Calls kernels on tensors: passes their buffers in, and wraps up what comes out."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from sparsum.formats.storage import Data, Storage
+from sparsum.formats.types import DenseType
+from sparsum.graph.nodes import Index
+from sparsum.runtime import memory
+from sparsum.runtime.launch import Executable, pack
+from sparsum.scalar.dtypes import Array, DType
+from sparsum.schedule.nest import Nest, Sort, Write
+
+# A function of a step's operands.
+Runner: TypeAlias = Callable[..., Data]
+
+
+def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: str) -> Runner:
+    sizes = pack(*[extents[index] for index in job.all_indices])
+    shape = tuple(extents[index] for index in job.indices)
+    result = job.result
+    if isinstance(result, DenseType):
+        zeroed = job.write is Write.UPDATE
+        allocate = _allocator(shape, result.dtype, result.unit_axis, zeroed, purpose)
+
+        def run_dense(*operands: Data) -> Data:
+            out = allocate()
+            kernel((sizes, *_arguments(operands), out), purpose)
+            return out
+
+        return run_dense
+
+    def run_sparse(*operands: Data) -> Data:
+        buffers = kernel((sizes, *_arguments(operands)), purpose)
+        if job.write is Write.SHARE:
+            (source,) = (operands[access.operand] for access in job.sparse)
+            assert isinstance(source, Storage)
+            return Storage(result, shape, source.arrays, buffers[0], source.counts)
+        *arrays, values, counts = buffers
+        return Storage(result, shape, arrays, values, counts.tolist())
+
+    return run_sparse
+
+
+def sort(kernel: Executable, job: Sort, purpose: str) -> Runner:
+    def run(source: Storage) -> Data:
+        *coordinates, values = kernel((source.words,), purpose)
+        arrays = (source.arrays[0], *coordinates)
+        return Storage(job.result, source.shape, arrays, values, source.counts)
+
+    return run
+
+
+def relayout(axis: int, purpose: str) -> Runner:
+    def run(array: Array) -> Data:
+        copy = _allocator(array.shape, array.dtype, axis, False, purpose)()
+        copy[...] = array
+        return copy
+
+    return run
+
+
+def _arguments(operands: Sequence[Data]) -> list[bytes | Array]:
+    return [data.words if isinstance(data, Storage) else data for data in operands]
+
+
+def _allocator(
+    shape: tuple[int, ...], dtype: DType, unit_axis: int | None, zeroed: bool, purpose: str
+) -> Callable[[], Array]:
+    """Makes contiguous arrays whose elements are adjacent along `unit_axis`."""
+    if unit_axis is not None and unit_axis != len(shape) - 1:
+        moved = (*shape[:unit_axis], *shape[unit_axis + 1 :], shape[unit_axis])
+        in_order = _allocator(moved, dtype, None, zeroed, purpose)
+        return lambda: np.moveaxis(in_order(), -1, unit_axis)
+    if 0 < math.prod(shape) * dtype.itemsize <= memory.UNCHECKED_BYTES:
+        return partial(np.zeros if zeroed else np.empty, shape, dtype)
+    return partial(
+        memory.allocate, shape, dtype, zeroed, f"{purpose} (a dense array of shape {shape})"
+    )

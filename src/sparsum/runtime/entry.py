@@ -1,0 +1,95 @@
+"""The way from Python into a kernel and back, written in the loop IR and compiled once.
+
+Every kernel is called through one `METH_FASTCALL` function, which costs a tenth of a ctypes call.
+Its first argument is the allocator. The others become the kernel's words, after the thread count
+and the grain:
+
+    a `bytes` object    the words packed in it
+    an `ndarray`        its address, then its shape, then its strides in bytes
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sparsum import loops as ir
+from sparsum.backend.llvm import ALLOCATE
+from sparsum.scalar.dtypes import INDEX, INT32
+
+ENTRY = "sparsum_entry"
+MAX_WORDS = 8192
+
+# Offsets in words. NumPy's are those of `PyArrayObject_fields`, which are part of its ABI.
+_HEAD = object.__basicsize__ // INDEX.itemsize
+_TYPE, _SIZE = _HEAD - 1, _HEAD
+_DATA, _NDIM, _SHAPE, _STRIDES = range(_HEAD, _HEAD + 4)
+_BYTES_CONTENT = (bytes.__basicsize__ - 1) // INDEX.itemsize
+
+# The words of the record that each kernel's `self` holds, and of the context of one call.
+_KERNEL, _POOL, _BYTES_TYPE = range(3)
+_CONTEXT_POOL, _ALLOCATOR, _THREAD_STATE = range(3)
+
+
+def functions() -> list[ir.Function]:
+    return [_entry(), _allocate()]
+
+
+@contextmanager
+def holding_gil(address: ir.Expr) -> Iterator[ir.Buffer]:
+    """Takes back the GIL that the call with this context gave up."""
+    context = ir.view("context", INDEX, address)
+    ir.call("PyEval_RestoreThread", context[_THREAD_STATE])
+    yield context
+    ir.call("PyEval_SaveThread")
+
+
+def _entry() -> ir.Function:
+    params = self, arguments, count = tuple(map(ir.word, ("self", "arguments", "count")))
+    with ir.trace() as body:
+        record = ir.view("record", INDEX, self).after(_BYTES_CONTENT)
+        args = ir.view("args", INDEX, arguments)
+        words, filled = ir.local("words", INDEX, MAX_WORDS), ir.var("filled", 0)
+
+        def append(source: ir.Buffer, length: ir.Value) -> None:
+            with ir.loop("k", 0, length) as k:
+                words[filled] = source[k]
+                ir.update(filled, 1)
+
+        append(ir.view("pool", INDEX, record[_POOL]), 2)
+        with ir.loop("number", 1, count) as number:
+            arg = ir.view("arg", INDEX, args[number])
+            with ir.when(arg[_TYPE] == record[_BYTES_TYPE]):
+                append(arg.after(_BYTES_CONTENT), arg[_SIZE] // INDEX.itemsize)
+            with ir.otherwise():
+                ndim = ir.view("ndim", INT32, arg.address(_NDIM))[0]
+                append(arg.after(_DATA), 1)
+                append(ir.view("shape", INDEX, arg[_SHAPE]), ndim)
+                append(ir.view("strides", INDEX, arg[_STRIDES]), ndim)
+
+        context = ir.local("context", INDEX, 3)
+        context[_CONTEXT_POOL], context[_ALLOCATOR] = record[_POOL], args[0]
+        context[_THREAD_STATE] = ir.call("PyEval_SaveThread")
+        status = ir.call(record[_KERNEL], context.address(), words.address(), 0, 0)
+        ir.call("PyEval_RestoreThread", context[_THREAD_STATE])
+        with ir.when(status >= 0):
+            ir.return_(ir.call("PyLong_FromLongLong", status))
+    return ir.Function(ENTRY, params, tuple(body))
+
+
+def _allocate() -> ir.Function:
+    """Calls `allocator(number, count)`, which keeps alive the array that it returns."""
+    params = address, number, count = tuple(map(ir.word, ("context", "number", "count")))
+    with ir.trace() as body:
+        data = ir.var("data", 0)
+        with holding_gil(address) as context:
+            args = ir.local("args", INDEX, 2)
+            args[0] = ir.call("PyLong_FromLongLong", number)
+            args[1] = ir.call("PyLong_FromLongLong", count)
+            with ir.when((args[0] != 0) & (args[1] != 0)):
+                array = ir.call("PyObject_Vectorcall", context[_ALLOCATOR], args.address(), 2, 0)
+                with ir.when(array != 0):
+                    ir.assign(data, ir.view("array", INDEX, array)[_DATA])
+                ir.call("Py_DecRef", array)
+            ir.call("Py_DecRef", args[0])
+            ir.call("Py_DecRef", args[1])
+        ir.return_(data)
+    return ir.Function(ALLOCATE, params, tuple(body))

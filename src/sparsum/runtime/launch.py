@@ -1,0 +1,95 @@
+"""Loads a kernel's machine code and calls it."""
+
+import ctypes
+import os
+import struct
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from sparsum.backend import llvm, machine
+from sparsum.backend.target import host
+from sparsum.errors import ArgumentError
+from sparsum.loops.statements import Kernel
+from sparsum.runtime import cache as disk
+from sparsum.runtime import entry, memory, pool, threads
+from sparsum.scalar.dtypes import Array
+
+_METH_FASTCALL = 0x80
+
+# LLVM is not re-entrant, and a child forked in the middle of a compilation could never use it.
+compiling = threading.RLock()
+os.register_at_fork(
+    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+)
+
+
+def pack(*words: int) -> bytes:
+    """Words as one argument of a kernel."""
+    return struct.pack(f"{len(words)}q", *words)
+
+
+class Executable:
+    """A loaded kernel, made while `compiling`. It trusts its arguments to have the right types."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        if len(kernel.params) > entry.MAX_WORDS:
+            raise ArgumentError("the expression has too many operands and dimensions to compile")
+        module = llvm.emit_kernel(kernel)
+        self._allocations = [(s.memory.name, s.memory.dtype, s.zeroed) for s in module.allocations]
+        self._failures = [(fail.error, fail.message) for fail in module.failures]
+        allocated = [allocation.memory for allocation in module.allocations]
+        self._results = [allocated.index(result) for result in kernel.results]
+        self.enter = _load_kernel(module.text)
+
+    def __call__(self, arguments: Sequence[bytes | Array], purpose: str) -> list[Array]:
+        """Runs the kernel and returns its results. `purpose` names the operation in errors."""
+        buffers: dict[int, Array] = {}
+
+        def allocate(number: int, count: int) -> Array:
+            name, dtype, zeroed = self._allocations[number]
+            buffers[number] = memory.allocate((count,), dtype, zeroed, f"{purpose} ({name})")
+            return buffers[number]
+
+        if status := self.enter(allocate, *arguments):
+            error, message = self._failures[status - 1]
+            raise error(message)
+        return [buffers[number] for number in self._results]
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _load(text: str, imports: Mapping[str, int], *exports: str) -> dict[str, int]:
+    return machine.link(disk.object_code(text, host()), imports, exports)
+
+
+@cache
+def _support() -> tuple[dict[str, int], _MethodDef]:
+    """The addresses of the pool and of the entry, and the entry as a method for CPython."""
+    functions = [*entry.functions(), *pool.functions()]
+    symbols = _load(llvm.emit_functions(functions).text, {}, *(f.name for f in functions))
+    threads.state[pool.Field.WORKER_ENTRY] = symbols[pool.WORKER]
+    method = _MethodDef(b"kernel", symbols[entry.ENTRY], _METH_FASTCALL, None)
+    # Functions made from it read it when they are freed, which may be late in shutdown.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
+    return symbols, method
+
+
+@cache
+def _load_kernel(text: str) -> Callable[..., int]:
+    symbols, method = _support()
+    address = _load(text, symbols, llvm.KERNEL)[llvm.KERNEL]
+    record = pack(address, threads.state.ctypes.data, id(bytes))
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    function: Callable[..., int] = new_function(ctypes.byref(method), record, None)
+    return function

@@ -1,0 +1,45 @@
+"""Allocates buffers, and refuses those that cannot fit before asking the system for them."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from sparsum.errors import OutOfMemoryError
+from sparsum.scalar.dtypes import Array, DType
+
+# Asking how much memory is left takes about as long as touching one megabyte.
+UNCHECKED_BYTES = 32 << 20
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def allocate(shape: tuple[int, ...], dtype: DType, zeroed: bool, purpose: str) -> Array:
+    ensure_room(math.prod(shape) * dtype.itemsize, purpose)
+    try:
+        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        raise OutOfMemoryError(f"{purpose} cannot be allocated: {error}") from None
+
+
+def ensure_room(size: int, purpose: str) -> None:
+    if size > UNCHECKED_BYTES and size > (room := available_bytes()):
+        raise OutOfMemoryError(
+            f"{purpose} needs {_gibibytes(size)}, but only {_gibibytes(room)} is available"
+        )
+
+
+def available_bytes() -> int:
+    """What the machine has free, or less inside a container with a memory limit."""
+    import psutil
+
+    free: int = psutil.virtual_memory().available
+    try:
+        limit = int((_CGROUP / "memory.max").read_text())
+        usage = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
+    except (OSError, ValueError):  # No control group, or its limit is "max".
+        return free
+    return min(free, limit - int(usage["anon"]))
+
+
+def _gibibytes(size: int) -> str:
+    return f"{size / 2**30:,.2f} GiB" if size < 2**70 else f"over 2^{size.bit_length() - 1} bytes"

@@ -1,0 +1,148 @@
+"""The thread pool, written in the loop IR and compiled like a kernel.
+
+One job runs at a time. Its caller works too, and threads claim parts from a shared counter. A
+caller that finds the pool busy runs all its parts itself, which gives the same result. The caller
+waits only for workers that joined, so one that is slow to wake costs nothing.
+
+Workers are plain CPython threads that never take the GIL. There is no OpenMP runtime to hang
+after `fork` or to clash with another library's.
+"""
+
+from enum import IntEnum
+
+from sparsum import loops as ir
+from sparsum.backend.llvm import PARALLEL
+from sparsum.runtime.entry import holding_gil
+from sparsum.scalar.dtypes import INDEX
+
+MAX_THREADS = 256
+WORKER = "sparsum_worker"
+
+_LINE = 16  # Words that different threads write are this far apart, so they share no cache line.
+_SPINS, _YIELDS = 200, 400  # A worker waits a few hundred microseconds before it sleeps.
+
+
+class Field(IntEnum):
+    """Where each word of the pool's state is. From `SEATS` on, each worker has a line."""
+
+    THREADS = 0
+    GRAIN = 1
+    WORKER_ENTRY = 2
+    STARTED = 3
+    BUSY = _LINE
+    OPEN = 2 * _LINE
+    TASK = OPEN + 1
+    WORDS = OPEN + 2
+    PARTS = OPEN + 3
+    WORKERS = OPEN + 4
+    STATUS = OPEN + 5
+    NEXT_PART = OPEN + 6
+    JOINED = OPEN + 7
+    SEATS = 3 * _LINE
+
+
+STATE_WORDS = Field.SEATS + MAX_THREADS * _LINE
+
+# The words of a worker's seat, and the values of the first.
+_MODE, _LOCK, _NUMBER, _POOL = range(4)
+_SPINNING, _CALLED, _ASLEEP = range(3)
+
+
+def functions() -> list[ir.Function]:
+    return [_parallel(), _worker()]
+
+
+def _parallel() -> ir.Function:
+    params = tuple(map(ir.word, ("context", "task", "words", "parts", "workers")))
+    context, task, words, parts, wanted = params
+    with ir.trace() as body:
+        pool = ir.view("pool", INDEX, ir.view("context", INDEX, context)[0])
+        workers = ir.let("workers", ir.minimum(wanted, parts))
+        with ir.when(workers > 1):
+            with ir.when(ir.atomic("exchange", pool.address(Field.BUSY), 1) == 0):
+                _start_workers(pool, context, workers)
+                ir.return_(_run_job(pool, task, words, parts, workers))
+        with ir.loop("part", 0, parts) as part:
+            status = ir.call(task, 0, words, part, 0)
+            with ir.when(status != 0):
+                ir.return_(status)
+    return ir.Function(PARALLEL, params, tuple(body))
+
+
+def _seat(pool: ir.Buffer, number: ir.Expr) -> ir.Buffer:
+    return pool.after(number * _LINE + Field.SEATS.value)
+
+
+def _start_workers(pool: ir.Buffer, context: ir.Expr, workers: ir.Expr) -> None:
+    """Starts those that are missing. If the system refuses one, the job makes do with fewer."""
+    with ir.when(pool[Field.STARTED] + 1 < workers), holding_gil(context):
+        with ir.block("starting") as give_up_if:
+            with ir.loop("number", pool[Field.STARTED] + 1, workers) as number:
+                seat = _seat(pool, number)
+                seat[_NUMBER], seat[_POOL] = number, pool.address()
+                seat[_LOCK] = ir.call("PyThread_allocate_lock")
+                give_up_if(seat[_LOCK] == 0)
+                ir.call("PyThread_acquire_lock", seat[_LOCK], 1)
+                entry = pool[Field.WORKER_ENTRY]
+                give_up_if(ir.call("PyThread_start_new_thread", entry, seat.address()) == -1)
+                pool[Field.STARTED] = number
+
+
+def _run_job(
+    pool: ir.Buffer, task: ir.Expr, words: ir.Expr, parts: ir.Expr, workers: ir.Expr
+) -> ir.Expr:
+    pool[Field.TASK], pool[Field.WORDS] = task, words
+    pool[Field.PARTS], pool[Field.WORKERS] = parts, workers
+    pool[Field.STATUS] = pool[Field.NEXT_PART] = 0
+    ir.atomic("exchange", pool.address(Field.OPEN), 1)
+    with ir.loop("number", 1, ir.minimum(workers, pool[Field.STARTED] + 1)) as number:
+        seat = _seat(pool, number)
+        with ir.when(ir.atomic("exchange", seat.address(_MODE), _CALLED) == _ASLEEP):
+            ir.call("PyThread_release_lock", seat[_LOCK])
+    _claim_parts(pool, ir.const(0))
+    ir.atomic("exchange", pool.address(Field.OPEN), 0)
+    with ir.block("waiting", repeats=True) as leave_if:
+        with ir.loop("spin", 0, _SPINS):
+            leave_if(ir.atomic("load", pool.address(Field.JOINED)) == 0)
+        ir.call("sched_yield")
+    status = ir.let("status", pool[Field.STATUS])
+    ir.atomic("exchange", pool.address(Field.BUSY), 0)
+    return status
+
+
+def _claim_parts(pool: ir.Buffer, worker: ir.Expr) -> None:
+    with ir.block("claiming", repeats=True) as leave_if:
+        part = ir.atomic("add", pool.address(Field.NEXT_PART), 1)
+        leave_if(part >= pool[Field.PARTS])
+        status = ir.call(pool[Field.TASK], 0, pool[Field.WORDS], part, worker)
+        with ir.when(status != 0):
+            ir.atomic("exchange", pool.address(Field.STATUS), status)
+        leave_if(status != 0)
+
+
+def _worker() -> ir.Function:
+    address = ir.word("seat")
+    with ir.trace() as body:
+        seat = ir.view("seat", INDEX, address)
+        pool = ir.view("pool", INDEX, seat[_POOL])
+        with ir.block("serving", repeats=True):
+            _await_call(seat)
+            # Joining comes before looking, so the job cannot end between the look and the work.
+            ir.atomic("add", pool.address(Field.JOINED), 1)
+            with ir.when(ir.atomic("load", pool.address(Field.OPEN)) != 0):
+                with ir.when(seat[_NUMBER] < pool[Field.WORKERS]):
+                    _claim_parts(pool, seat[_NUMBER])
+            ir.atomic("add", pool.address(Field.JOINED), -1)
+    return ir.Function(WORKER, (address,), tuple(body))
+
+
+def _await_call(seat: ir.Buffer) -> None:
+    mode = seat.address(_MODE)
+    with ir.block("waiting") as leave_if:
+        with ir.loop("round", 0, _YIELDS):
+            with ir.loop("spin", 0, _SPINS):
+                leave_if(ir.atomic("load", mode) == _CALLED)
+            ir.call("sched_yield")
+        leave_if(ir.atomic("replace", mode, _ASLEEP, expected=_SPINNING) == _CALLED)
+        ir.call("PyThread_acquire_lock", seat[_LOCK], 1)
+    ir.atomic("exchange", mode, _SPINNING)

@@ -1,0 +1,25 @@
+"""Rewrites the loop IR to use lanes: vectors for marked loops, masks for unpredictable branches."""
+
+from dataclasses import replace
+
+from sparsum.loops import statements as st
+from sparsum.vectorize.lanes import spread_over_lanes
+from sparsum.vectorize.predicate import predicate
+
+
+def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
+    """`masked_tails` says whether the target loads and stores part of a vector cheaply."""
+
+    def rewrite(body: st.Body) -> st.Body:
+        rewritten: list[st.Stmt] = []
+        for original in body:
+            statement = original.map_bodies(rewrite)
+            if isinstance(statement, st.For) and statement.lanes > 1:
+                rewritten += spread_over_lanes(statement, masked_tails)
+            elif isinstance(statement, st.If) and statement.unpredictable:
+                rewritten += predicate(statement)
+            else:
+                rewritten.append(statement)
+        return tuple(rewritten)
+
+    return replace(kernel, body=rewrite(kernel.body))

@@ -1,0 +1,208 @@
+"""Runs the iterations of one loop side by side, one in each lane.
+
+The loop need not be innermost. Control flow that is the same in every lane stays as it is, and
+the variables inside it widen. That is how a row of a sparse-dense product stays in registers
+while the loop over the sparse row runs beneath it.
+"""
+
+from dataclasses import replace
+
+from sparsum import loops as ir
+from sparsum.loops import expressions as ex
+from sparsum.loops import statements as st
+from sparsum.scalar import operators as ops
+from sparsum.scalar.dtypes import INT32
+from sparsum.scalar.operators import Operator
+
+
+def spread_over_lanes(loop: st.For, masked_tail: bool) -> st.Body:
+    """The vector form of `loop`, or its scalar form if the lanes would have to diverge."""
+    varying = _varying(loop)
+    reductions = _reductions(loop, varying)
+    if reductions is None or _diverges(loop, varying):
+        return (replace(loop, lanes=1),)
+
+    lanes = loop.lanes
+    with ir.trace() as body:
+        partial = {
+            total: ir.var(total.name, ex.splat(ir.const(op.identity, total.dtype), lanes))
+            for total, op in reductions.items()
+        }
+        start, stop = ir.let("start", loop.start), ir.let("stop", loop.stop)
+        tail = ir.let("tail", stop - (ir.maximum(stop - start, 0) & (lanes - 1)))
+        with ir.loop(loop.var.name, start, tail, step=lanes) as first:
+            _Widener(loop, varying, partial, first, ex.splat(ir.TRUE, lanes)).emit(loop.body)
+        if masked_tail:
+            with ir.when(tail < stop):
+                active = ir.let("active", _first_lanes(stop - tail, lanes))
+                _Widener(loop, varying, partial, tail, active).emit(loop.body)
+        else:
+            ir.emit(replace(loop, start=tail, stop=stop, lanes=1))
+        for total, op in reductions.items():
+            ir.update(total, ex.Across(total.dtype, 1, (partial[total],), op), op)
+    return tuple(body)
+
+
+def _first_lanes(count: ir.Expr, lanes: int) -> ir.Expr:
+    # 32-bit lanes halve the work of the comparison, and `count` is below `lanes`.
+    numbers = ex.Ramp(INT32, lanes, (ir.const(0, INT32),))
+    return numbers < ex.splat(ir.cast(count, INT32), lanes)
+
+
+def _varies(statement: st.Stmt, varying: set[ir.Var]) -> bool:
+    return any(name in varying for name in statement.uses())
+
+
+def _moves(value: ir.Expr, varying: set[ir.Var]) -> bool:
+    return any(node in varying for node in value.walk())
+
+
+def _varying(loop: st.For) -> set[ir.Var]:
+    """The variables that may differ from lane to lane."""
+    varying = {loop.var}
+    writes = [s for s in st.walk(loop.body) if isinstance(s, st.Let | st.Assign)]
+    while more := {s.var for s in writes if s.var not in varying and _varies(s, varying)}:
+        varying |= more
+    return varying
+
+
+def _reductions(loop: st.For, varying: set[ir.Var]) -> dict[ir.Var, Operator] | None:
+    """The outer variables that the loop folds into, or None if one is carried in another way."""
+    statements = list(st.walk(loop.body))
+    inner = {name for statement in statements for name in statement.defines()}
+    read = {name for statement in statements for name in statement.uses()}
+    reductions: dict[ir.Var, Operator] = {}
+    for statement in statements:
+        if not isinstance(statement, st.Assign) or statement.var in inner:
+            continue
+        total, op = statement.var, statement.op
+        if total in read:
+            return None
+        if op is None and total not in varying:
+            continue  # Every lane sets it to the same value.
+        if op is None or op.identity is None or reductions.setdefault(total, op) is not op:
+            return None
+    return reductions
+
+
+def _diverges(loop: st.For, varying: set[ir.Var]) -> bool:
+    """Whether lanes would branch apart, or might write to the same place."""
+    consecutive = {loop.var}
+    for statement in st.walk(loop.body):
+        for node in (node for value in statement.expressions() for node in value.walk()):
+            if node.lanes > 1:
+                return True
+            # A gather needs an active lane, which only the loop's own mask promises.
+            if isinstance(node, ex.Load) and not ex.is_true(node.args[1]):
+                index = node.args[0]
+                if _moves(index, varying) and not _is_consecutive(index, consecutive, varying):
+                    return True
+        match statement:
+            case st.Let(var, value):
+                if not var.mutable and _is_consecutive(value, consecutive, varying):
+                    consecutive.add(var)
+            case st.Store(_, index):
+                if not _is_consecutive(index, consecutive, varying):
+                    return True
+            case st.For() | st.If() | st.Block() | st.Leave():
+                if _varies(statement, varying):
+                    return True
+            case st.Assign() | st.Prefetch():
+                pass
+            case _:
+                return True
+    return False
+
+
+def _is_consecutive(index: ir.Expr, consecutive: set[ir.Var], varying: set[ir.Var]) -> bool:
+    if isinstance(index, ex.Apply) and index.op is ops.ADD:
+        moving = [arg for arg in index.args if _moves(arg, varying)]
+        return len(moving) == 1 and _is_consecutive(moving[0], consecutive, varying)
+    return index in consecutive
+
+
+class _Widener:
+    """Writes one copy of a loop's body for the iterations from `first` on that are `active`."""
+
+    def __init__(
+        self,
+        loop: st.For,
+        varying: set[ir.Var],
+        partial: dict[ir.Var, ir.Var],
+        first: ir.Expr,
+        active: ir.Expr,
+    ) -> None:
+        self.lanes = loop.lanes
+        self.varying = varying
+        self.active = active
+        self.partial = partial
+        self.renamed: dict[ir.Expr, ir.Expr] = {loop.var: self.ramp(first)}
+
+    def emit(self, body: st.Body) -> None:
+        for statement in body:
+            match statement:
+                case st.Let(var, value):
+                    self.define(var, self.widen(value))
+                case st.Assign():
+                    self.assign(statement)
+                case st.Store():
+                    wide = statement.map_expressions(self.vector)
+                    ir.emit(replace(wide, mask=self.and_active(wide.mask)))
+                case st.Prefetch(address):
+                    ir.prefetch(self.first_address(address))
+                case _:
+                    ir.emit(statement.map_expressions(self.widen).map_bodies(self.traced))
+
+    def traced(self, body: st.Body) -> st.Body:
+        with ir.trace() as widened:
+            self.emit(body)
+        return tuple(widened)
+
+    def define(self, var: ir.Var, value: ir.Expr) -> None:
+        if var.mutable:
+            lanes = self.lanes if var in self.varying else 1
+            self.renamed[var] = ir.var(var.name, ex.splat(value, lanes))
+        elif isinstance(value, ex.Ramp):
+            self.renamed[var] = self.ramp(ir.let(var.name, value.args[0]))
+        else:
+            self.renamed[var] = ir.let(var.name, value)
+
+    def assign(self, statement: st.Assign) -> None:
+        target = self.partial.get(statement.var, self.renamed.get(statement.var, statement.var))
+        assert isinstance(target, ir.Var)
+        wide = statement.map_expressions(self.vector if target.lanes > 1 else self.widen)
+        # Idle lanes may hold anything, so long as they stay out of memory and of reductions.
+        mask = self.and_active(wide.mask) if statement.var in self.partial else wide.mask
+        ir.emit(replace(wide, var=target, mask=mask))
+
+    def first_address(self, address: ir.Expr) -> ir.Expr:
+        index = self.widen(address.args[0])
+        return address.with_args(index.args[0] if isinstance(index, ex.Ramp) else index)
+
+    def ramp(self, first: ir.Expr) -> ir.Expr:
+        return ex.Ramp(first.dtype, self.lanes, (first,))
+
+    def and_active(self, mask: ir.Expr) -> ir.Expr:
+        if ex.is_true(mask):
+            return self.active
+        return mask if ex.is_true(self.active) else mask & self.active
+
+    def vector(self, value: ir.Expr) -> ir.Expr:
+        return ex.splat(self.widen(value), self.lanes)
+
+    def widen(self, value: ir.Expr) -> ir.Expr:
+        """`value` as a vector, or as a scalar if it is the same in every lane."""
+        if not value.args:
+            return self.renamed.get(value, value)
+        args = [self.widen(arg) for arg in value.args]
+        vectors = [arg for arg in args if arg.lanes > 1]
+        if not vectors:
+            return value.with_args(*args)
+        adds = isinstance(value, ex.Apply) and value.op is ops.ADD
+        if adds and len(vectors) == 1 and isinstance(vectors[0], ex.Ramp):
+            left, right = (arg.args[0] if arg is vectors[0] else arg for arg in args)
+            return self.ramp(left + right)
+        args = [ex.splat(arg, self.lanes) for arg in args]
+        if isinstance(value, ex.Load):
+            args[1] = self.and_active(args[1])
+        return value.with_args(*args)
