@@ -7,7 +7,7 @@ import numpy as np
 import sparsum as ss
 from sparsum.runtime import threads
 
-DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()]
+DTYPES = [np.dtype(code) for code in "?bhilBHILfdFD"]
 
 
 @contextmanager

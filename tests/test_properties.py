@@ -22,7 +22,7 @@ from sparsum.array import dispatch
 from sparsum.array.operations import Request
 from sparsum.array.tensor import data_of
 from sparsum.graph import nodes
-from sparsum.plan import search
+from sparsum.plan import lanes, search
 from sparsum.plan.problem import Problem
 from sparsum.scalar import operators as ops
 
@@ -74,15 +74,16 @@ def check(compute, expected, pattern, operands):
 @pytest.fixture(params=["planned", "arbitrary"])
 def planner(request, monkeypatch):
     """Every plan must be right, not only the cheapest, so half the cases get random costs."""
-    if request.param == "planned":
-        yield lambda rng: None
-        return
 
     def forget():
         search._best.cache_clear()
         dispatch._runners.clear()
 
     def scramble(rng):
+        if rng.random() < 0.7:  # Vectors even for small operands.
+            monkeypatch.setattr(lanes, "SMALL_OPERAND", 0)
+        if request.param == "planned":
+            return
         monkeypatch.setattr(search.cost, "estimate", lambda *_: (10 ** rng.uniform(0, 12), 1.0))
         if rng.random() < 0.3:
             monkeypatch.setattr(Problem, "affordable", lambda *_: False)

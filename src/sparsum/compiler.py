@@ -14,7 +14,7 @@ from sparsum.backend.target import Target, host
 from sparsum.errors import ArgumentError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Data, Storage, type_of
-from sparsum.formats.types import PositionsOverflow, SparseType
+from sparsum.formats.types import PositionsOverflow
 from sparsum.graph.nodes import PINNED, Definition, Index, operand_name
 from sparsum.loops import printer
 from sparsum.loops.statements import Kernel
@@ -22,11 +22,11 @@ from sparsum.loops.verify import verify
 from sparsum.lower.kernel import lower
 from sparsum.plan.problem import Operand, Problem, Vectors, rounded
 from sparsum.plan.search import plan
-from sparsum.plan.steps import Plan, Relayout, Step
+from sparsum.plan.steps import Plan, Relayout, Settle, Step
 from sparsum.runtime import calls
 from sparsum.runtime.calls import Runner
 from sparsum.runtime.launch import Executable, compiling
-from sparsum.schedule.nest import Job, Nest, Sort, Write
+from sparsum.schedule.nest import FindDuplicates, Job, Nest, Sort
 from sparsum.vectorize import vectorize
 
 STAGES = ("graph", "nest", "loops", "vector", "llvm", "asm")
@@ -74,7 +74,7 @@ class Program:
         with compiling:
             steps = plan(self.problem)
             narrow = self._runner(steps)
-        if all(isinstance(step.job, Nest) and not _assembles(step.job) for step in steps):
+        if all(isinstance(step.job, Nest) and not step.job.assembles for step in steps):
             return narrow
 
         def run(*operands: Data) -> Data:
@@ -125,7 +125,10 @@ class Program:
         if isinstance(job, Sort):
             return calls.sort(executable(job), job, self.purpose)
         extents = self.extents | {new: self.extents[old] for new, old in step.renames}
-        return calls.nest(executable(job), job, extents, self.purpose)
+        if isinstance(job, Nest):
+            return calls.nest(executable(job), job, extents, self.purpose)
+        merge = cache(lambda: self._step_runner(step._replace(job=job.merge)))
+        return calls.settle(executable(FindDuplicates(job.source)), job, merge, self.purpose)
 
 
 def _describe(data: Data) -> Operand:
@@ -133,15 +136,13 @@ def _describe(data: Data) -> Operand:
     return Operand(type_of(data), counts)
 
 
-def _assembles(nest: Nest) -> bool:
-    return isinstance(nest.result, SparseType) and nest.write is not Write.SHARE
-
-
-def _show(job: Nest | Sort | Relayout, stage: str, target: Target) -> str:
+def _show(job: Nest | Sort | Settle | Relayout, stage: str, target: Target) -> str:
     if stage == "nest":
         return str(job)
     if isinstance(job, Relayout):
         return ""
+    if isinstance(job, Settle):
+        return _show(job.merge, stage, target)
     if stage == "loops":
         return printer.show(lower(job))
     kernel = vector_loops(job, target)

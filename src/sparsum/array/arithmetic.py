@@ -22,8 +22,8 @@ def einsum(text: str, operands: Sequence[Data], format: Format | None) -> Data:
     if _any_sparse(operands):
         return dispatch.run(operations.einsum, operands, text, format)
     request = operations.einsum(operands, text, DENSE)
-    # Without BLAS, NumPy would sum an operand alone in its own type before it promotes.
-    promoted = [conversions.convert(o, DENSE, request.definition.value.dtype) for o in operands]
+    # NumPy would otherwise sum an operand alone in its own type before it promotes.
+    promoted = [conversions.dense(o, request.definition.value.dtype) for o in operands]
     result = _with_numpy(request, lambda: np.einsum(text, *promoted, optimize=len(operands) > 1))
     # A plain transpose or diagonal comes back as a view.
     result = result.copy() if any(np.may_share_memory(result, o) for o in promoted) else result
@@ -49,9 +49,10 @@ def elementwise(op: Operator, operands: Sequence[Data | complex]) -> Data:
     data = [o if isinstance(o, Storage | np.ndarray) else _scalar(o, dtype) for o in operands]
     if not _any_sparse(data):
         return _with_numpy(operations.elementwise(data, op), lambda: getattr(np, op.name)(*data))
-    if op.zero_absorbs and any(not o.ndim and not np.isfinite(o) for o in data):
+    scalars = [o for o in data if isinstance(o, np.ndarray) and not o.ndim]
+    if op.zero_absorbs and not all(map(np.isfinite, scalars)):
         # A scalar is all fill, so it is not absorbed: zero times inf is NaN everywhere.
-        return elementwise(op, [conversions.convert(o, DENSE, o.dtype) for o in data])
+        return elementwise(op, [conversions.dense(o, o.dtype) for o in data])
     return dispatch.run(operations.elementwise, data, op)
 
 

@@ -11,10 +11,10 @@ from sparsum.array import dispatch, operations
 from sparsum.compiler import executable
 from sparsum.errors import FormatError, ShapeError, UnsupportedTypeError
 from sparsum.formats.format import Format
-from sparsum.formats.storage import Data, Storage
+from sparsum.formats.storage import Data, Storage, readable
 from sparsum.formats.types import Arrangement, SparseType, list_type
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import INT32, INT64, Array, DType, element_type
+from sparsum.scalar.dtypes import INT32, INT64, Array, DType
 from sparsum.schedule.nest import Validate
 
 MAX_RANK = 64
@@ -25,13 +25,9 @@ def dense_array(obj: Any, dtype: DType | None = None) -> Array:
     if isinstance(obj, np.ma.MaskedArray):
         raise UnsupportedTypeError("a masked array would lose its mask: call filled() first")
     try:
-        array = np.asarray(obj, dtype)
+        return readable(np.asarray(obj, dtype))
     except ValueError as error:
         raise ShapeError(str(error)) from None
-    dtype = element_type(array.dtype)
-    if dtype != array.dtype or any(stride % dtype.itemsize for stride in array.strides):
-        return array.astype(dtype)
-    return array
 
 
 def checked_shape(shape: Any) -> tuple[int, ...]:
@@ -66,9 +62,13 @@ def convert(data: Data, format: Format, dtype: DType) -> Data:
             data.counts,
         )
     drop_zeros = data.type.format.levels[-1].full and not format.is_dense
-    return dispatch.run(
-        operations.copy, [convert(data, data.type.format, dtype)], format, dtype, drop_zeros
-    )
+    return dispatch.run(operations.copy, [data], format, dtype, drop_zeros)
+
+
+def dense(data: Data, dtype: DType) -> Array:
+    array = convert(data, operations.DENSE, dtype)
+    assert not isinstance(array, Storage)
+    return array
 
 
 def cast(array: Array, dtype: DType, copy: bool = False) -> Array:
@@ -87,7 +87,7 @@ def from_entries(
                 f"there are {row.size} coordinates, but values of shape {values.shape}"
             )
         # Negative coordinates are huge when read as unsigned, so one pass finds both faults.
-        limit = min(size, int(np.iinfo(row.dtype).max) + 1)
+        limit = min(size, 1 << (8 * row.itemsize - (row.dtype.kind == "i")))
         if row.size and int(row.view(f"u{row.itemsize}").max()) >= limit:
             outside = row.min() if row.min() < 0 else row.max()
             raise ShapeError(f"coordinate {outside} is outside axis {axis}, of size {size}")
@@ -109,7 +109,7 @@ def from_entries(
 def from_arrays(
     format: Format, shape: tuple[int, ...], arrays: Sequence[Array], values: Array, copy: bool
 ) -> Data:
-    """The tensor with these buffers, checked, and sorted if need be. Without `copy`, borrows them."""
+    """The tensor with these buffers, checked and put in order. Without `copy`, borrows them."""
     type = SparseType.fitting(format, values.dtype, shape, len(values))
     given = dict(zip(type.arrays(), arrays, strict=True))
     type = _with_widths_of(type, given, copy)
@@ -119,7 +119,7 @@ def from_arrays(
     ]
     values = cast(values, values.dtype, copy or not values.flags.c_contiguous).view()
     unchecked = Storage(type, shape, narrowed, values, [0] * len(shape))
-    *counts, canonical = executable(Validate(type))((unchecked.words,), "validation")[0].tolist()
+    *counts, canonical = executable(Validate(type))(unchecked.arguments, "validation")[0].tolist()
     if canonical:
         return Storage(type, shape, narrowed, values, counts)
     unsorted = Storage(replace(type, arrangement=Arrangement.ANY), shape, narrowed, values, counts)

@@ -14,7 +14,7 @@ from sparsum import files
 from sparsum.array import arithmetic, conversions, dispatch, operations, scipy_arrays
 from sparsum.array.tensor import Result, Tensor, data_of, deliver, wrap
 from sparsum.errors import FormatError, ShapeError, UnsupportedTypeError
-from sparsum.formats.format import Format, FormatLike
+from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.storage import Storage
 from sparsum.scalar.dtypes import element_type
 
@@ -150,7 +150,7 @@ def save(path: str | os.PathLike[str], tensor: Any) -> None:
 
 
 def _optional(format: FormatLike | None) -> Format | None:
-    return format if format is None or isinstance(format, Format) else Format(format)
+    return None if format is None else as_format(format)
 
 
 def _check_subscripts(subscripts: object) -> None:

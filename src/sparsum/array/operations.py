@@ -11,7 +11,7 @@ import numpy as np
 from sparsum.array import subscripts
 from sparsum.array.subscripts import Labels
 from sparsum.errors import ShapeError
-from sparsum.formats.format import Format
+from sparsum.formats.format import Format, as_format
 from sparsum.formats.storage import Data, Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import Definition, Index, Node
@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
 def default_format(shape: Sequence[int], entries: int) -> Format:
     """CSR for a matrix, unless its positions would dwarf its entries; otherwise CSF."""
-    return Format("csr" if len(shape) == 2 and shape[0] <= 16 * entries + 2**16 else "csf")
+    return as_format("csr" if len(shape) == 2 and shape[0] <= 16 * entries + 2**16 else "csf")
 
 
 def einsum(operands: Sequence[Data], text: str, format: Format | None) -> Request:

@@ -1,5 +1,6 @@
 """SciPy's sparse arrays and matrices, in and out. SciPy is imported only to export."""
 
+import importlib
 import sys
 from typing import Any
 
@@ -45,7 +46,7 @@ def from_scipy(matrix: Any, dtype: DType | None, format: Format | None, copy: bo
 
 def to_scipy(data: Data) -> Any:
     """A SciPy array with buffers of its own: CSR or CSC for those formats, and otherwise COO."""
-    import scipy.sparse
+    sparse = importlib.import_module("scipy.sparse")
 
     if not data.ndim:
         raise ShapeError("SciPy has no sparse array without dimensions: use to_numpy()")
@@ -55,11 +56,11 @@ def to_scipy(data: Data) -> Any:
     index = INT32 if max(*data.shape, len(data.values)) <= NARROW_LIMIT else INT64
     if (name := data.type.format.name) in ("csr", "csc"):
         positions, coordinates = (array.astype(index) for array in data.arrays)
-        make = scipy.sparse.csr_array if name == "csr" else scipy.sparse.csc_array
-        matrix: Any = make((data.values.copy(), coordinates, positions), shape=data.shape)
+        make = sparse.csr_array if name == "csr" else sparse.csc_array
+        matrix = make((data.values.copy(), coordinates, positions), shape=data.shape)
     else:
         rows, values = conversions.entries_of(data)
         indices = tuple(row.astype(index) for row in rows)
-        matrix = scipy.sparse.coo_array((values.copy(), indices), shape=data.shape)
+        matrix = sparse.coo_array((values.copy(), indices), shape=data.shape)
     matrix.has_canonical_format = True
     return matrix

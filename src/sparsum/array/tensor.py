@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from sparsum.array import arithmetic, conversions, scipy_arrays
+from sparsum.array import arithmetic, conversions, dispatch, operations, scipy_arrays
 from sparsum.array.operations import DENSE
 from sparsum.errors import ArgumentError, AxisError, ShapeError, UnsupportedTypeError
-from sparsum.formats.format import Format, FormatLike
+from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.storage import Data, Storage
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import Array, DType, element_type
@@ -104,13 +104,15 @@ class Tensor:
         if not isinstance(data, Storage):
             return {"values": _read_only(data.transpose(self.format.order).ravel())}
         named = zip((*data.type.arrays(), "values"), (*data.arrays, data.values), strict=True)
-        return {name: _read_only(array) for name, array in named}
+        for array in (*data.arrays, data.values):
+            array.flags.writeable = False  # Or else a view of it could be made writeable.
+        return {name: array.view() for name, array in named}
 
     # Conversions
 
     def asformat(self, format: FormatLike) -> Tensor:
         """The same tensor in another format. Zeros of a dense last level are dropped."""
-        format = Format(format) if not isinstance(format, Format) else format
+        format = as_format(format)
         return wrap(conversions.convert(self._data, format, self.dtype), format)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
@@ -129,8 +131,7 @@ class Tensor:
 
     def to_numpy(self) -> Array:
         """A new dense array."""
-        dense = conversions.convert(self._data, DENSE, self.dtype)
-        assert not isinstance(dense, Storage)
+        dense = conversions.dense(self._data, self.dtype)
         return conversions.cast(dense, self.dtype, copy=dense is self._data)
 
     def to_scipy(self) -> Any:
@@ -169,7 +170,8 @@ class Tensor:
 
     def __repr__(self) -> str:
         if not isinstance(self._data, Storage):
-            return f"Tensor({np.array2string(self._data, separator=', ', prefix='Tensor(')}, dtype={self.dtype})"
+            elements = np.array2string(self._data, separator=", ", prefix="Tensor(")
+            return f"Tensor({elements}, dtype={self.dtype})"
         return f"<Tensor of shape {self.shape}, {self.dtype}, {self.nnz} entries in {self.format}>"
 
     def __format__(self, spec: str) -> str:
@@ -210,13 +212,19 @@ class Tensor:
         return elementwise(ops.NEGATIVE, self)
 
     def __matmul__(self, other: Any) -> Result:
+        if type(other) is np.ndarray and type(self._data) is Storage:
+            # Solvers make this call over and over on small inputs, where each microsecond shows.
+            result = dispatch.run(operations.matmul, (self._data, other))
+            if type(result) is np.ndarray and result.ndim:
+                return result
+            return deliver(result, (other,), None)
         return matmul(self, other) if _is_operand(other) else NotImplemented
 
     def __rmatmul__(self, other: Any) -> Result:
         return matmul(other, self) if _is_operand(other) else NotImplemented
 
     # Only dense tensors compare, so that `A == B` is never quietly a test of identity.
-    __eq__, __ne__ = _comparison("__eq__"), _comparison("__ne__")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("__eq__"), _comparison("__ne__")
     __lt__, __le__ = _comparison("__lt__"), _comparison("__le__")
     __gt__, __ge__ = _comparison("__gt__"), _comparison("__ge__")
     __hash__ = None  # type: ignore[assignment]
@@ -231,9 +239,9 @@ def elementwise(op: ops.Operator, *operands: Any) -> Result:
     weak = [o if type(o) in (int, float, complex) else data_of(o) for o in operands]
     result = arithmetic.elementwise(op, weak)
     # Sparse plus a broadcast dense operand is a Tensor, so that it need not stay dense.
-    if any(isinstance(o, Storage) for o in weak):
-        if any(isinstance(o, np.ndarray) and o.shape != result.shape for o in weak):
-            return Tensor(result)
+    stretched = any(isinstance(o, np.ndarray) and o.shape != result.shape for o in weak)
+    if stretched and any(isinstance(o, Storage) for o in weak):
+        return Tensor(result)
     return deliver(result, operands, None)
 
 
@@ -241,7 +249,9 @@ def data_of(obj: Any) -> Data:
     """What a kernel reads for an operand. Arrays from outside are borrowed."""
     if isinstance(obj, Tensor):
         return obj._data
-    if type(obj) is not np.ndarray and scipy_arrays.is_scipy(obj):
+    if type(obj) is np.ndarray:
+        return obj
+    if scipy_arrays.is_scipy(obj):
         return scipy_arrays.from_scipy(obj, None, None, copy=False)
     return conversions.dense_array(obj)
 
@@ -276,7 +286,7 @@ def _assign(out: Any, result: Data) -> Any:
     elif not out.flags.writeable:
         raise ArgumentError("out is read-only")
     else:
-        out[...] = conversions.convert(result, DENSE, result.dtype)
+        out[...] = conversions.dense(result, result.dtype)
     return out
 
 
@@ -289,7 +299,7 @@ def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
     try:
         return normalize_axis_tuple(axes, ndim)
     except np.exceptions.AxisError as error:
-        raise AxisError(error.axis, ndim) from None
+        raise AxisError(str(error)) from None
     except ValueError as error:
         raise ArgumentError(str(error)) from None
     except TypeError:

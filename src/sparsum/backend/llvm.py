@@ -157,6 +157,8 @@ class _FunctionWriter(ValueWriter):
 
     def emit_let(self, let: st.Let) -> None:
         self.bind(let.var, self.value(let.value))
+        if not let.var.mutable:
+            self.load_apart(let.var, let.value)
 
     def emit_assign(self, assign: st.Assign) -> None:
         old = self.value(assign.var)

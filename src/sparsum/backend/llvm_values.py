@@ -14,7 +14,7 @@ import numpy as np
 from sparsum.loops import expressions as ex
 from sparsum.loops.printer import Names
 from sparsum.scalar import operators as ops
-from sparsum.scalar.dtypes import BOOL, DType
+from sparsum.scalar.dtypes import BOOL, INDEX, DType
 from sparsum.scalar.operators import Operator
 
 # For each operator: its form on bool, signed, unsigned and floating-point values.
@@ -91,6 +91,7 @@ class ValueWriter:
         self.lines: list[str] = []
         self.names = Names()
         self.bound: dict[ex.Var | ex.Memory, Register] = {}
+        self.apart: dict[ex.Expr, list[Register]] = {}
 
     def fresh(self, hint: str) -> str:
         return "%" + self.names.fresh(hint)
@@ -275,19 +276,32 @@ class ValueWriter:
             )
         return self.binary("icmp ne", loaded, zero(type)) if memory.dtype == BOOL else loaded
 
+    def load_apart(self, var: ex.Var, value: ex.Expr) -> None:
+        """Also loads a vector of indices one by one, which is quicker than taking it apart.
+
+        LLVM drops these loads unless a gather uses them.
+        """
+        load = value.args[0] if isinstance(value, ex.Cast) else value
+        match load:
+            case ex.Load(args=(ex.Ramp(args=(first,)), mask)) if var.dtype == INDEX and ex.is_true(
+                mask
+            ):
+                lanes = (load.with_args(first + n, ex.TRUE) for n in range(var.lanes))
+                self.apart[var] = [self.value(ex.cast(lane, INDEX)) for lane in lanes]
+
     def gather(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr) -> Register:
         """One scalar load for each lane: gather instructions are slower on many processors.
 
         Idle lanes read element 0, which exists because some lane is always active.
         """
-        indices = self.value(index)
+        indices, apart = self.value(index), self.apart.get(index)
         bits = None if ex.is_true(mask) else self.value(mask)
         if bits is not None:
-            indices = self.select(bits, indices, zero(indices.type))
+            indices, apart = self.select(bits, indices, zero(indices.type)), None
         element = type_of(memory.dtype, in_memory=True)
         vector = zero(Type(element.scalar, element.count * index.lanes))
         for lane in range(index.lanes):
-            pointer = self.pointer(memory, self.shuffle(indices, [lane]))
+            pointer = self.pointer(memory, apart[lane] if apart else self.shuffle(indices, [lane]))
             loaded = self.write(element, f"load {element}, {pointer}, align 1")
             for part in range(element.count):
                 scalar = self.shuffle(loaded, [part]) if element.count > 1 else loaded

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from sparsum.errors import FormatError
@@ -47,6 +48,9 @@ class Format:
     `"dense"`, `"coo"` and `"csf"` take their rank from the tensor that they are used for.
     """
 
+    is_dense: bool  # Whether every element is stored.
+    key: Hashable  # Tells apart formats that `==` does not, such as `"csf"` and `"dcsr"`.
+
     def __init__(
         self,
         spec: FormatLike,
@@ -71,7 +75,7 @@ class Format:
                 known = ", ".join([*_MATRIX_FORMATS, *_FORMATS_OF_ANY_RANK])
                 raise FormatError(f"unknown format {spec!r}: use {known}, or a tuple of levels")
             elif order is None:
-                self._family = name
+                self._family, self.is_dense, self.key = name, name == "dense", (name, self._widths)
                 return
             else:
                 spec = _FORMATS_OF_ANY_RANK[name](len(order))
@@ -79,6 +83,8 @@ class Format:
             raise FormatError(f"a format is a name or a sequence of levels, not {spec!r}")
         self._levels = tuple(map(_level, spec))
         self._order = _permutation(order, len(self._levels))
+        self.is_dense = all(level.full for level in self._levels)
+        self.key = (self._levels, self._order, self._widths)
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -97,13 +103,6 @@ class Format:
     @property
     def crd_width(self) -> int | None:
         return self._widths[1]
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether every element is stored."""
-        if self._family is not None:
-            return self._family == "dense"
-        return all(level.full for level in self.levels)
 
     @property
     def groups(self) -> tuple[range, ...]:
@@ -133,7 +132,7 @@ class Format:
     def for_rank(self, rank: int) -> Format:
         """This format for a tensor with `rank` dimensions."""
         if self._family is not None:
-            return Format(self, order=range(rank))
+            return _with_rank(self._family, rank, *self._widths)
         if len(self.levels) != rank:
             raise FormatError(f"{self} has {len(self.levels)} levels, but the tensor has {rank}")
         return self
@@ -161,11 +160,11 @@ class Format:
             other = Format(other)
         if not isinstance(other, Format):
             return NotImplemented
-        ranked = next((format for format in (self, other) if format._family is None), None)
-        if ranked is None:
-            return (self._family, self._widths) == (other._family, other._widths)
-        a, b = (f if f._family is None else f.for_rank(len(ranked.levels)) for f in (self, other))
-        return (a.levels, a.order, a._widths) == (b.levels, b.order, b._widths)
+        if self._family is None and other._family is not None:
+            return self.key == other.for_rank(len(self.levels)).key
+        if other._family is None and self._family is not None:
+            return other == self
+        return self.key == other.key
 
     def __hash__(self) -> int:
         # A format without a rank equals its forms of every rank, so little can be hashed.
@@ -184,6 +183,21 @@ class Format:
         order = self.order if reordered else None
         options = {"order": order, "pos_width": self.pos_width, "crd_width": self.crd_width}
         return [f"{name}={value}" for name, value in options.items() if value is not None]
+
+
+def as_format(spec: FormatLike) -> Format:
+    """`Format(spec)`, without building one again for a format or a name."""
+    if isinstance(spec, Format):
+        return spec
+    return _named(spec) if isinstance(spec, str) else Format(spec)
+
+
+_named = lru_cache(Format)
+
+
+@cache
+def _with_rank(family: str, rank: int, pos_width: int | None, crd_width: int | None) -> Format:
+    return Format(family, order=range(rank), pos_width=pos_width, crd_width=crd_width)
 
 
 def _level(spec: str | Level) -> Level:

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from sparsum.formats.types import DenseType, OperandType, SparseType
-from sparsum.scalar.dtypes import Array
+from sparsum.scalar.dtypes import Array, element_type
+
+
+def pack(*words: int) -> bytes:
+    """Integers as one argument of a kernel."""
+    return struct.pack(f"{len(words)}q", *words)
 
 
 class Storage:
     """Buffers that are known to be valid and that nobody writes, so any tensors may share them.
 
-    `arrays` are in the order of `type.arrays()`; `counts` has the positions in each level.
-    `words` is the same as a kernel reads it: the shape, the counts, then the address and length
-    of each array and of the values.
+    `arrays` are in the order of `type.arrays()`, and `counts` has the positions in each level.
     """
 
-    __slots__ = ("arrays", "counts", "dtype", "shape", "signature", "type", "values", "words")
+    __slots__ = ("arguments", "arrays", "counts", "dtype", "shape", "signature", "type", "values")
 
     def __init__(
         self,
@@ -30,16 +33,13 @@ class Storage:
     ) -> None:
         self.type, self.dtype, self.shape = type, type.dtype, shape
         self.arrays, self.values, self.counts = tuple(arrays), values, tuple(counts)
-        words = [*shape, *counts]
-        for buffer in (*arrays, values):
-            buffer.flags.writeable = False
-            words += buffer.ctypes.data, len(buffer)
-        self.words = struct.pack(f"{len(words)}q", *words)
+        # What a kernel is passed for this operand.
+        self.arguments: tuple[bytes | Array, ...] = (pack(*shape, *counts), *arrays, values)
         # Operands with one signature get one plan.
-        self.signature = (type.token, shape, *[count.bit_length() for count in counts])
+        self.signature = (type.token, shape, *map(int.bit_length, counts))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Copies are built afresh, because `words` holds addresses."""
+        """Copies are built afresh, because a signature means nothing in another process."""
         return Storage, (self.type, self.shape, self.arrays, self.values, self.counts)
 
     @property
@@ -53,7 +53,18 @@ class Storage:
 
 # What kernels work on. A dense tensor is simply an array.
 Data: TypeAlias = Storage | Array
+D = TypeVar("D", Data, Array)
 
 
 def type_of(data: Data) -> OperandType:
     return data.type if isinstance(data, Storage) else DenseType.of(data)
+
+
+def readable(data: D) -> D:
+    """`data` itself, or a copy if its byte order or strides are beyond a kernel."""
+    if isinstance(data, Storage):
+        return data
+    dtype = element_type(data.dtype)
+    if dtype != data.dtype or any(stride % dtype.itemsize for stride in data.strides):
+        return data.astype(dtype)
+    return data

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cache
 from itertools import count
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 # The largest index that is stored in 32 bits when the format leaves the width open.
 NARROW_LIMIT = 2**31 - 1
+
+_tokens: dict[Hashable, int] = {}
+_numbers = count()
 
 
 class PositionsOverflow(FormatError):
@@ -41,9 +44,24 @@ class SparseType:
     positions: DType
     coordinates: DType
     arrangement: Arrangement = Arrangement.CANONICAL
+    # A number that equal types share, which is far quicker to hash than they are.
+    token: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        key = (self.format.key, self.dtype, self.positions, self.coordinates, self.arrangement)
+        object.__setattr__(self, "token", _tokens.setdefault(key, next(_numbers)))
 
     def __hash__(self) -> int:
-        return hash((self.format.levels, self.format.order, self.dtype))
+        return self.token
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseType, (
+            self.format,
+            self.dtype,
+            self.positions,
+            self.coordinates,
+            self.arrangement,
+        )
 
     @classmethod
     def fitting(
@@ -56,13 +74,9 @@ class SparseType:
         positions = _index_type(format.pos_width, entries)
         return cls(format, dtype, positions, _index_type(format.crd_width, max(listed, default=0)))
 
-    @property
-    def token(self) -> int:
-        """A number that equal types share, which is far quicker to hash than they are."""
-        return _token(self)
-
+    @cache  # noqa: B019 (types are never freed anyway)
     def transposed(self, axes: tuple[int, ...]) -> SparseType:
-        return _transposed(self, axes)
+        return replace(self, format=self.format.transposed(axes))
 
     def index_type(self, holds: Holds) -> DType:
         return self.positions if holds == "positions" else self.coordinates
@@ -79,7 +93,7 @@ class SparseType:
             return False
         if any(level in group[:-1] for group in self.format.groups):
             return True
-        return self.arrangement is Arrangement.SORTED
+        return self.arrangement is Arrangement.SORTED and level == len(self.format.levels) - 1
 
     def __str__(self) -> str:
         note = "" if self.arrangement is Arrangement.CANONICAL else f", {self.arrangement.value}"
@@ -108,23 +122,11 @@ class DenseType:
 OperandType: TypeAlias = SparseType | DenseType
 
 
-def list_type(dtype: DType, coordinates: DType, order: Sequence[int]) -> SparseType:
+@cache
+def list_type(dtype: DType, coordinates: DType, order: tuple[int, ...]) -> SparseType:
     """The type of a plain list of entries, in any order and with duplicates."""
     levels = ["compressed(nonunique)", *["singleton(nonunique)"] * (len(order) - 1)]
     return SparseType(Format(levels, order=order), dtype, INT64, coordinates, Arrangement.ANY)
-
-
-_numbers = count()
-
-
-@cache
-def _token(type: SparseType) -> int:
-    return next(_numbers)
-
-
-@cache
-def _transposed(type: SparseType, axes: tuple[int, ...]) -> SparseType:
-    return replace(type, format=type.format.transposed(axes))
 
 
 def _index_type(fixed_bits: int | None, largest: int) -> DType:

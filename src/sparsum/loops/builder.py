@@ -220,3 +220,13 @@ def masked(value: Expr, mask: Expr) -> Expr:
     if isinstance(value, Load):
         args[1] = args[1] & mask
     return replace(value, args=tuple(args))
+
+
+def provided(condition: Expr, compute: Callable[[], Value], fallback: int) -> Expr:
+    """`compute()` if `condition` holds, else `fallback`, with nothing read in vain."""
+    if condition is TRUE:
+        return expr(compute())
+    result = var("provided", fallback)
+    with when(condition, unpredictable=True):
+        assign(result, compute())
+    return result

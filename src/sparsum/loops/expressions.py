@@ -166,9 +166,9 @@ def cast(value: Value, dtype: DType) -> Expr:
         return value
     if isinstance(value, Const) and value.value in (0, 1):
         return const(bool(value.value), dtype)
-    if isinstance(value, Cast) and value.dtype == INDEX and value.args[0].dtype == dtype:
-        if dtype.kind in "iub":
-            return value.args[0]
+    widened = isinstance(value, Cast) and value.dtype == INDEX and dtype.kind in "iub"
+    if widened and value.args[0].dtype == dtype:
+        return value.args[0]
     return Cast(dtype, value.lanes, (value,))
 
 

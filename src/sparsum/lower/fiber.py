@@ -25,10 +25,7 @@ class Fiber:
 
     def head(self, slot: ir.Expr) -> ir.Expr:
         """The coordinate in `slot`, or `END` past the last."""
-        head = ir.var("head", END)
-        with ir.when(slot < self.stop, unpredictable=True):
-            ir.assign(head, self.entry(slot).coordinate)
-        return head
+        return ir.provided(slot < self.stop, lambda: self.entry(slot).coordinate, END)
 
     def search(self, coordinate: ir.Expr) -> ir.Expr:
         """The first slot whose coordinate is not below `coordinate`."""

@@ -7,7 +7,7 @@ flags: a union takes the least of its operands' next coordinates, an intersectio
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparsum import loops as ir
 from sparsum.graph.nodes import Access, Node, operand_name, support, survives
@@ -25,12 +25,16 @@ class Window:
     stop: ir.Expr
 
 
-def plain(loop: Loop, node: Node, scope: Scope) -> Access | None:
-    """The operand whose slots are exactly what the loop must visit, if there is one."""
+def _driver(loop: Loop, node: Node, scope: Scope) -> Access | None:
+    """The operand whose coordinates are exactly what the loop must visit, if there is one."""
     merged = list(scope.nest.merged(loop.index, node, scope.coordinates))
-    if len(merged) != 1 or scope.fiber(merged[0]).runs or survives(node, merged[0].__eq__):
-        return None
-    return merged[0]
+    return merged[0] if len(merged) == 1 and not survives(node, merged[0].__eq__) else None
+
+
+def plain(loop: Loop, node: Node, scope: Scope) -> Access | None:
+    """The driver, if each of its slots is one iteration."""
+    driver = _driver(loop, node, scope)
+    return None if driver is None or scope.fiber(driver).runs else driver
 
 
 @contextmanager
@@ -40,10 +44,12 @@ def iterate(loop: Loop, node: Node, scope: Scope, window: Window | None = None) 
     visit: AbstractContextManager[Scope]
     if not merged:
         visit = _every_coordinate(loop, scope, window)
-    elif (only := plain(loop, node, scope)) is not None:
-        visit = _every_slot(loop, node, only, scope, window)
-    else:
+    elif (driver := _driver(loop, node, scope)) is None:
         visit = _merge(loop, node, merged, scope, window)
+    elif scope.fiber(driver).runs:
+        visit = _every_run(loop, driver, scope, window)
+    else:
+        visit = _every_slot(loop, node, driver, scope, window)
     with visit as inner, inner.descend(node, guarded=True) as descended:
         yield descended
 
@@ -68,6 +74,20 @@ def _every_slot(
         yield scope.bind(loop.index, coordinate).moved({access: path})
 
 
+@contextmanager
+def _every_run(loop: Loop, access: Access, scope: Scope, window: Window | None) -> Iterator[Scope]:
+    fiber = scope.fiber(access)
+    if window is not None:
+        fiber = replace(fiber, start=fiber.search(window.start), stop=fiber.search(window.stop))
+    slot = ir.var(_slot_name(access, scope), fiber.start)
+    with ir.while_(slot < fiber.stop):
+        first = ir.let("first", slot)
+        coordinate = ir.let(loop.index, fiber.entry(first).coordinate)
+        ir.assign(slot, end := fiber.scan_past(first + 1, coordinate))
+        path = scope.paths[access].step(first, end, ir.TRUE)
+        yield scope.bind(loop.index, coordinate).moved({access: path})
+
+
 def _slot_name(access: Access, scope: Scope) -> str:
     return f"{operand_name(access.operand)}{scope.paths[access].depth}_slot"
 
@@ -78,10 +98,7 @@ class _Cursor:
     def __init__(self, name: str, path: Path, fiber: Fiber, window: Window | None) -> None:
         self.path, self.fiber = path, fiber
         self.slot = ir.var(name, fiber.start if window is None else fiber.search(window.start))
-
-    def look(self) -> ir.Var:
-        self.head = ir.var("head", self.fiber.head(self.slot))
-        return self.head
+        self.head = ir.var("head", fiber.head(self.slot))
 
     def catch_up(self, coordinate: ir.Expr) -> None:
         with ir.when(self.head < coordinate):
@@ -91,18 +108,19 @@ class _Cursor:
     def take(self, coordinate: ir.Expr, certain: bool, skipping: bool) -> Path:
         """Moves past `coordinate`, and gives the path through it."""
         hit = ir.TRUE if certain else ir.let("hit", self.head == coordinate)
-        first, end = ir.let("first", self.slot), None
-        if not self.fiber.runs:
+        fiber, first, end = self.fiber, ir.let("first", self.slot), None
+        if not fiber.runs:
+            # This load does not wait for `hit`, which halves the latency of a step.
+            ir.assign(self.head, fiber.head(first + 1), hit)
             ir.update(self.slot, hit)
         else:
             # A run that may not be read in full must not be walked in full either.
-            fiber = self.fiber
-            end = (
-                fiber.seek(first, coordinate + 1)
-                if skipping
-                else fiber.scan_past(first + hit, coordinate)
-            )
+            if skipping:
+                end = fiber.seek(first, coordinate + 1)
+            else:
+                end = fiber.scan_past(first + hit, coordinate)
             ir.assign(self.slot, end)
+            ir.assign(self.head, fiber.head(end))
         return self.path.step(first, end, hit)
 
 
@@ -117,7 +135,7 @@ def _merge(
     unvisited = ir.var("unvisited", 0 if window is None else window.start)
     stop = scope.extents[loop.index] if window is None else window.stop
     with ir.block(f"merge_{loop.index}", repeats=True) as leave_if:
-        heads = {access: cursor.look() for access, cursor in cursors.items()}
+        heads = {access: cursor.head for access, cursor in cursors.items()}
         candidate, skipping = _next_coordinate(node, heads, unvisited, scope)
         coordinate = ir.let(loop.index, candidate)
         leave_if(coordinate >= stop)

@@ -5,11 +5,12 @@ from sparsum.formats.types import SparseType
 from sparsum.loops.prune import prune
 from sparsum.lower.assemble import assemble
 from sparsum.lower.dense import write_dense, write_values
+from sparsum.lower.duplicates import find_duplicates
 from sparsum.lower.operands import Parameters
 from sparsum.lower.sort import sort_entries
 from sparsum.lower.sweep import Sweeper
 from sparsum.lower.validate import validate
-from sparsum.schedule.nest import Job, Nest, Sort, Validate, Write
+from sparsum.schedule.nest import FindDuplicates, Job, Nest, Sort, Validate, Write
 
 
 def lower(job: Job) -> ir.Kernel:
@@ -24,6 +25,8 @@ def lower(job: Job) -> ir.Kernel:
                 results = sort_entries(
                     parameters.sparse("A", job.source), job.result, parameters.team
                 )
+            case FindDuplicates():
+                results = find_duplicates(parameters.sparse("A", job.source), parameters.team)
             case Validate():
                 results = validate(parameters.sparse("A", job.source))
     memories = tuple(result.memory for result in results)

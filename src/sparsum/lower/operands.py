@@ -43,7 +43,7 @@ class SparseOperand:
 
 
 class Parameters:
-    """Declares parameters in the order in which `runtime.entry` and `Storage.words` give them."""
+    """Declares parameters in the order in which `runtime.entry` unpacks a call's arguments."""
 
     def __init__(self) -> None:
         self.words: list[ir.Var | ir.Memory] = []
@@ -79,9 +79,9 @@ class Parameters:
         lengths = {}
 
         def array(part: str, dtype: DType) -> ir.Buffer:
-            buffer = self.buffer(f"{name}_{part}", dtype)
-            lengths[buffer] = self.word(f"{name}_{part}_length")
-            return buffer
+            vector = self.dense(f"{name}_{part}", DenseType(dtype, 1, 0))
+            lengths[vector.values] = vector.shape[0]
+            return vector.values
 
         arrays = [
             {

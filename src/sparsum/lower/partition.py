@@ -3,6 +3,7 @@
 import operator
 
 from sparsum import loops as ir
+from sparsum.formats.types import Arrangement
 from sparsum.graph.nodes import Access, Index, Node, support
 from sparsum.lower.fiber import bisect
 from sparsum.lower.iterate import Window, plain
@@ -11,15 +12,25 @@ from sparsum.lower.team import even_share
 from sparsum.scalar.dtypes import FLOAT64, INDEX
 from sparsum.schedule.nest import Loop
 
+# In iterations of a simple loop.
+_LOOP_START = 4
+_MERGE_STEP = 3.0
+_ASSEMBLY = 2.0
+
 
 def estimate_work(scope: Scope) -> ir.Expr:
-    """About how many iterations the nest runs, if all fibers of a level were equally long."""
+    """The nest's work in simple iterations, if all fibers of a level were equally long."""
     visits: dict[tuple[Index, ...], ir.Expr] = {(): ir.expr(1.0)}
     work = ir.expr(0.0)
     for loop, node, bound in scope.nest.sites():
         count = ir.let("visits", visits[bound] * _trips(loop, node, bound, scope))
         visits[(*bound, loop.index)] = count
-        work += count
+        merges = len(scope.nest.merged(loop.index, node, bound)) > 1
+        work += visits[bound] * _LOOP_START + count * (_MERGE_STEP if merges else 1.0)
+    if any(operand.type.arrangement is Arrangement.ANY for operand in scope.sparse.values()):
+        work *= 0.125  # Threads that scatter at random trade cache lines, so they pay off late.
+    elif scope.nest.assembles:
+        work += visits[tuple(loop.index for loop in scope.nest.loops)] * _ASSEMBLY
     return ir.let("work", ir.cast(ir.minimum(work, 2.0**60), INDEX))
 
 
@@ -52,7 +63,8 @@ def window(scope: Scope, part: ir.Expr, parts: ir.Expr) -> Window:
     ends[0], ends[1] = whole.start, whole.stop
     with ir.loop("side", ir.cast(part == 0, INDEX), 2 - ir.cast(part + 1 == parts, INDEX)) as side:
         if nest.leader is None:
-            ends[side] = whole.start + even_share(whole.stop - whole.start, part + side, parts)
+            share = even_share(whole.stop - whole.start, part + side, parts)
+            ends[side] = whole.start + (share & -loop.lanes)  # Whole vectors.
         else:
             slot = _balanced_slot(nest.leader, scope, part + side, parts)
             in_slots = driver is not None
@@ -67,8 +79,7 @@ def _balanced_slot(leader: Access, scope: Scope, part: ir.Expr, parts: ir.Expr) 
     operand, fiber = scope.sparse[leader], scope.fiber(leader)
 
     def work_before(slot: ir.Expr) -> ir.Expr:
-        # Starting a fiber costs about as much as a few of its entries.
-        return 4 * (slot - fiber.start) + operand.entries_under(0, slot - fiber.start)
+        return _LOOP_START * (slot - fiber.start) + operand.entries_under(0, slot - fiber.start)
 
     share = ir.let("share", even_share(work_before(fiber.stop), part, parts))
     return bisect(fiber.start, fiber.stop, lambda slot: work_before(slot) < share)

@@ -1,4 +1,4 @@
-"""What is known at one point of a nest: the bound indices, and how far each operand is descended."""
+"""What is known at a point of a nest: the bound indices, and where each operand has got to."""
 
 from __future__ import annotations
 
@@ -106,10 +106,9 @@ class Scope:
         if path.children is not None or path.depth == len(operand.sizes):
             return path
         level = operand.level(path.depth)
-        start, stop = ir.var("start", 0), ir.var("stop", 0)
-        with ir.when(path.present, unpredictable=True):
-            ir.assign(start, level.slots(path.position)[0])
-            ir.assign(stop, level.slots(path.position if path.last is None else path.last)[1])
+        last = path.position if path.last is None else path.last
+        start = ir.provided(path.present, lambda: level.slots(path.position)[0], 0)
+        stop = ir.provided(path.present, lambda: level.slots(last)[1], 0)
         name = f"{operand_name(access.operand)}{path.depth}"
         bounds = ir.let(f"{name}_start", start), ir.let(f"{name}_stop", stop)
         fiber = Fiber(level, path.position, *bounds, operand.type.has_runs(path.depth))

@@ -34,6 +34,7 @@ class Team:
 
 def even_share(total: ir.Expr, part: ir.Expr, parts: ir.Expr) -> ir.Expr:
     """`total * part / parts`, in a form that cannot overflow."""
+    total = ir.let("total", total)
     return total // parts * part + total % parts * part // parts
 
 

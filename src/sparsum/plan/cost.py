@@ -8,7 +8,7 @@ import operator
 from collections.abc import Collection
 
 from sparsum.formats.types import DenseType
-from sparsum.graph.nodes import Access, Index, Node, support
+from sparsum.graph.nodes import PINNED, Access, Index, Node, support
 from sparsum.plan.problem import Problem
 from sparsum.schedule.nest import Loop, Nest, Write
 
@@ -16,6 +16,7 @@ _LOOP_START = 6.0
 _MERGE_STEP = 2.0  # For each operand.
 _SEARCH_STEP = 3.0
 _STRIDED = 1.0
+_THREADS = 8
 SORT = 25.0  # For each entry.
 
 # For each value written: the cost itself, and how many sweeps of the nest it takes.
@@ -50,7 +51,9 @@ def estimate(problem: Problem, nest: Nest) -> tuple[float, float]:
         if nest.loops[0].index not in nest.indices:  # Threads need copies of the result.
             time += math.prod(problem.extent[index] for index in nest.indices) / 2
     time += sum(_table(problem, nest, *key) for key in nest.tables)
-    return sweeps * time + each * written, written
+    # Threads share the outermost loop, so one with few iterations leaves them idle.
+    shares = visits[(nest.loops[0].index,)] if nest.loops else 1.0
+    return (sweeps * time + each * written) * (1 + _THREADS / (shares + 1)), written
 
 
 def _loop(
@@ -96,7 +99,7 @@ def _descent(
     if access not in nest.sparse:
         type = nest.operands[access.operand]
         assert isinstance(type, DenseType)
-        loads = all(name in inside or problem.span(name) == 1 for name in access.indices)
+        loads = all(name in inside or name == PINNED for name in access.indices)
         return loads * _stride(type, access.indices, index, nest)
     start, stop = nest.depth(access, outside), nest.depth(access, inside)
     fanouts, levels = problem.fanouts(access), nest.sparse[access].format.levels

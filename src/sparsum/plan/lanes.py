@@ -10,7 +10,11 @@ from sparsum.schedule.nest import Fold, Loop, Nest, Write
 
 _MOST_REGISTERS = 4
 _MOST_LANES = 64
+
 _GATHER_LANES = 4
+
+# Branch prediction learns the fibers of a small operand, and short ones are then quicker scalar.
+SMALL_OPERAND, _SHORT_FIBER = 1 << 16, 8
 _CACHE_BYTES = 1 << 20
 
 
@@ -21,7 +25,11 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
         if problem.extent[loop.index] > 1 and _is_contiguous(nest, loop, node, bound):
             return _with_dense_lanes(problem, nest, loop.index)
     summed = [site for site in sites if site[0].index not in nest.indices]
-    gathers = [loop.index for loop, node, bound in summed if _is_plain_sum(nest, loop, node, bound)]
+    gathers = [
+        loop.index
+        for loop, node, bound in summed
+        if _gathers_well(problem, nest, loop, node, bound)
+    ]
     return _assign(nest, dict.fromkeys(gathers, _GATHER_LANES))
 
 
@@ -71,8 +79,10 @@ def _is_adjacent(type: OperandType, indices: tuple[Index, ...], index: Index) ->
     return isinstance(type, DenseType) and axes == [type.unit_axis]
 
 
-def _is_plain_sum(nest: Nest, loop: Loop, node: Node, bound: tuple[Index, ...]) -> bool:
-    """Whether the loop is an innermost sum in registers over the slots of a single level."""
+def _gathers_well(
+    problem: Problem, nest: Nest, loop: Loop, node: Node, bound: tuple[Index, ...]
+) -> bool:
+    """Whether the loop is an innermost sum in registers over the slots of one long level."""
     if any(isinstance(inner, Fold) for inner in node.walk()):
         return False
     if loop in nest.loops and (nest.indices or loop != nest.loops[-1]):
@@ -82,6 +92,9 @@ def _is_plain_sum(nest: Nest, loop: Loop, node: Node, bound: tuple[Index, ...]) 
     if len(merged) != 1 or len(sparse) != 1:
         return False
     ((access, level),) = merged.items()
+    small = problem.operands[access.operand].counts[-1] < SMALL_OPERAND
+    if small and problem.fanouts(access)[level] <= _SHORT_FIBER + 1:
+        return False
     is_last = level == len(access.indices) - 1
     return is_last and not nest.sparse[access].has_runs(level) and not survives(node, access.__eq__)
 

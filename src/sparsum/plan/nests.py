@@ -1,6 +1,6 @@
 """Builds the loop nest for one loop order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
@@ -58,11 +58,13 @@ def _write(problem: Problem, nest: Nest) -> Write:
         return Write.OVERWRITE if _reaches_every_element(nest) else Write.UPDATE
     indices = result.by_level(nest.indices)
     unsorted = indices[nest.in_order :]
-    if not unsorted or result.arrangement is Arrangement.ANY:
-        return Write.SHARE if _keeps_pattern(problem, nest, result) else Write.APPEND
     *upper, last = result.format.levels
-    if not nest.accumulates and all(level.full for level in upper) and not last.full:
+    if not unsorted:
+        return Write.SHARE if _keeps_pattern(problem, nest, result) else Write.APPEND
+    if upper and all(level.full for level in upper) and not last.full and not nest.accumulates:
         return Write.SCATTER
+    if result.arrangement is Arrangement.ANY:
+        return Write.APPEND
     if len(unsorted) == 1 and problem.affordable(*unsorted):
         return Write.DENSE_WORKSPACE
     return Write.LIST_WORKSPACE
@@ -101,15 +103,8 @@ def with_tables(problem: Problem, nest: Nest) -> Nest:
     """
     for loop, node, bound in nest.sites():
         merged = nest.merged(loop.index, node, bound)
-
-        def freshness(
-            access: Access, merged: Mapping[Access, int] = merged, bound: Sequence[Index] = bound
-        ) -> tuple[int, float]:
-            above = nest.level_indices[access][: merged[access]]
-            latest = max((bound.index(index) for index in above if index in bound), default=-1)
-            return latest, -problem.fanouts(access)[merged[access]]
-
-        for access in sorted(merged, key=freshness):
+        freshness = {a: _freshness(problem, nest, a, level, bound) for a, level in merged.items()}
+        for access in sorted(merged, key=freshness.__getitem__):
             type, level = nest.sparse[access], merged[access]
             others = nest.merged(loop.index, node, bound).keys() - {access}
             if (
@@ -120,6 +115,15 @@ def with_tables(problem: Problem, nest: Nest) -> Nest:
             ):
                 nest = replace(nest, tables=(*nest.tables, (access, level)))
     return nest
+
+
+def _freshness(
+    problem: Problem, nest: Nest, access: Access, level: int, bound: Sequence[Index]
+) -> tuple[int, float]:
+    """Greater for a level whose parent is found in a deeper loop; then for a shorter one."""
+    above = nest.level_indices[access][:level]
+    deepest = max((bound.index(index) for index in above if index in bound), default=-1)
+    return deepest, -problem.fanouts(access)[level]
 
 
 def with_leader(problem: Problem, nest: Nest) -> Nest:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,8 +12,8 @@ from sparsum.formats.types import OperandType, SparseType
 from sparsum.graph.nodes import PINNED, Access, Definition, Index
 from sparsum.scalar.dtypes import DType
 
-# Smaller extents are planned as if they were this large. Any plan is quick on a tiny input, and
-# the plan for a large one has probably been compiled already.
+# Smaller sparse dimensions are planned as if they were this large. Any plan is quick on a tiny
+# input, and the plan for a large one has probably been compiled already.
 _SMALLEST_EXTENT = 64
 
 
@@ -60,15 +59,19 @@ class Problem:
         """The stored entries of all sparse operands."""
         return sum(operand.counts[-1] for operand in self.operands if operand.counts)
 
+    @cached_property
+    def sparse_indices(self) -> set[Index]:
+        accesses = self.definition.value.accesses
+        return {index for a in accesses if self.operands[a.operand].counts for index in a.indices}
+
     def span(self, index: Index) -> float:
         """The extent that costs are reckoned with."""
-        return 1 if index == PINNED else max(self.extent[index], _SMALLEST_EXTENT)
+        stretches = index != PINNED and index in self.sparse_indices
+        return max(self.extent[index], _SMALLEST_EXTENT if stretches else 1)
 
-    def affordable(self, *indices: Index) -> bool:
-        """Whether an array over these indices is in proportion to the operands."""
-        return math.prod(self.extent[index] for index in indices) <= min(
-            8 * self.entries + 2**16, 2**30
-        )
+    def affordable(self, index: Index) -> bool:
+        """Whether an array over this index is in proportion to the operands."""
+        return self.extent[index] <= min(4 * self.entries + 2**16, 2**30)
 
     def fanouts(self, access: Access) -> list[float]:
         """For each level of a sparse access, the distinct children of an average parent."""

@@ -14,14 +14,15 @@ from itertools import permutations
 from typing import NamedTuple
 
 from sparsum.formats.format import Format
-from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType, list_type
+from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
 from sparsum.graph.nodes import PINNED, Access, Definition, Index, access
 from sparsum.plan import cost
 from sparsum.plan.lanes import with_lanes
 from sparsum.plan.nests import nest_for, with_leader, with_tables
 from sparsum.plan.problem import Operand, Problem
+from sparsum.plan.sorting import canonicalize, list_for, sort_and_pack
 from sparsum.plan.steps import Plan, Relayout, Step
-from sparsum.schedule.nest import Nest, Sort, Write
+from sparsum.schedule.nest import Nest, Write
 
 Order = tuple[Index, ...]
 
@@ -48,7 +49,7 @@ def plan(problem: Problem) -> Plan:
 def _best(problem: Problem) -> Candidate:
     first = problem.operands[0].type
     if isinstance(first, SparseType) and first.arrangement is Arrangement.ANY:
-        return _from_unsorted(problem, first)
+        return Candidate(0.0, canonicalize(problem, first))
     return _cheapest(
         copies.then(_best_order(relaid, result)) for copies, relaid, result in _layouts(problem)
     )
@@ -68,7 +69,7 @@ def _layouts(problem: Problem) -> Iterator[tuple[Candidate, Problem, OperandType
         result = problem.sparse_type(problem.format, value.dtype, indices)
     yield _NOTHING, problem, result
 
-    sparse = {index for a in _sparse_accesses(problem) for index in a.indices}
+    sparse = problem.sparse_indices
     for index in (i for i, extent in problem.extents if extent > 1 and i not in sparse):
         copies, relaid, wanted = _NOTHING, problem, result
         for a in (a for a in value.accesses if a.indices.count(index) == 1):
@@ -143,8 +144,7 @@ def _compute(problem: Problem, order: Order, result: OperandType) -> Candidate:
     if nest is None:
         return _IMPOSSIBLE
     if nest.write is Write.LIST_WORKSPACE and not nest.in_order:
-        assert isinstance(result, SparseType)
-        return _through_one_list(problem, order, result)
+        return _through_one_list(problem, order)
     return _tuned(problem, nest)[0]
 
 
@@ -158,44 +158,15 @@ def _tuned(problem: Problem, nest: Nest) -> tuple[Candidate, float]:
     return Candidate(time, (step,)), written
 
 
-def _through_one_list(problem: Problem, order: Order, result: SparseType) -> Candidate:
+def _through_one_list(problem: Problem, order: Order) -> Candidate:
     """Lists every term, sorts the list in parallel, and packs it."""
-    listed = _list_for(problem, result)
+    listed = list_for(problem)
     nest = nest_for(problem, order, listed)
     assert nest is not None
     listing, terms = _tuned(problem, nest)
     # With sums, the list is larger than the result. Almost any other plan is to be preferred.
-    sorting = Candidate(cost.SORT * terms * (8 if nest.accumulates else 1), ())
-    return listing.then(sorting).then(_sort_and_pack(problem, listed))
-
-
-def _list_for(problem: Problem, result: SparseType) -> SparseType:
-    coordinates = problem.sparse_type(
-        Format("coo").for_rank(len(result.format.levels)), result.dtype, problem.definition.indices
-    ).coordinates
-    return list_type(result.dtype, coordinates, result.format.order)
-
-
-def _sort_and_pack(problem: Problem, source: SparseType) -> Candidate:
-    indices = problem.definition.indices
-    result = problem.sparse_type(problem.format, source.dtype, indices)
-    ordered = replace(_list_for(problem, result), arrangement=Arrangement.SORTED)
-    copy = Definition(indices, access(0, indices, source.dtype))
-    packing = replace(problem, definition=copy, operands=(Operand(ordered, (1,) * len(indices)),))
-    nest = nest_for(packing, result.by_level(indices), result)
-    assert nest is not None
-    return Candidate(
-        0.0, (Step(Sort(source, ordered), (0,)), Step(with_leader(packing, nest), (0,)))
-    )
-
-
-def _from_unsorted(problem: Problem, source: SparseType) -> Candidate:
-    """A copy of entries that can only be read in the order in which they are stored."""
-    indices = problem.definition.indices
-    result = problem.sparse_type(problem.format, source.dtype, indices)
-    if source.format == _list_for(problem, result).format:
-        return _sort_and_pack(problem, source)
-    return _through_one_list(problem, source.by_level(indices), result)
+    sorting = cost.SORT * terms * (8 if nest.accumulates else 1)
+    return listing.then(Candidate(sorting, sort_and_pack(problem, listed)))
 
 
 def _transpose(problem: Problem, a: Access, dimensions: Sequence[int]) -> tuple[Candidate, Operand]:
@@ -214,10 +185,6 @@ def _transpose(problem: Problem, a: Access, dimensions: Sequence[int]) -> tuple[
 
     sizes = [problem.extent[a.indices[dimension]] for dimension in dimensions]
     counts = tuple(min(math.prod(sizes[: n + 1]), operand.counts[-1]) for n in range(len(sizes)))
-    return Candidate(found.cost, steps), Operand(result_type(steps), counts)
-
-
-def result_type(steps: Plan) -> OperandType:
-    job = steps[-1].job
-    assert not isinstance(job, Relayout)
-    return job.result
+    last = steps[-1].job
+    assert isinstance(last, Nest)
+    return Candidate(found.cost, steps), Operand(last.result, counts)

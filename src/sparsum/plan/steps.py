@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Index
 from sparsum.schedule.nest import Nest, Sort
 
@@ -17,13 +18,24 @@ class Relayout:
         return f"out = A, copied to be contiguous along axis {self.axis}"
 
 
+@dataclass(frozen=True)
+class Settle:
+    """Makes sorted entries canonical: as they stand, or with `merge` if there are duplicates."""
+
+    source: SparseType
+    merge: Nest
+
+    def __str__(self) -> str:
+        return f"out = A, unless it has duplicates; then\n{self.merge}"
+
+
 class Step(NamedTuple):
     """Runs a job on some of the operands. What it gives replaces the first of them.
 
     `renames` gives, for each index of the job that the definition lacks, one of equal extent.
     """
 
-    job: Nest | Sort | Relayout
+    job: Nest | Sort | Settle | Relayout
     operands: tuple[int, ...]
     renames: tuple[tuple[Index, Index], ...] = ()
 

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from sparsum.formats.storage import Data, Storage
-from sparsum.formats.types import DenseType
+from sparsum.formats.storage import Data, Storage, pack
+from sparsum.formats.types import Arrangement, DenseType
 from sparsum.graph.nodes import Index
+from sparsum.plan.steps import Settle
 from sparsum.runtime import memory
-from sparsum.runtime.launch import Executable, pack
+from sparsum.runtime.launch import Executable
 from sparsum.scalar.dtypes import Array, DType
 from sparsum.schedule.nest import Nest, Sort, Write
 
@@ -29,7 +31,7 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
 
         def run_dense(*operands: Data) -> Data:
             out = allocate()
-            kernel((sizes, *_arguments(operands), out), purpose)
+            kernel([sizes, *_arguments(operands), out], purpose)
             return out
 
         return run_dense
@@ -48,9 +50,22 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
 
 def sort(kernel: Executable, job: Sort, purpose: str) -> Runner:
     def run(source: Storage) -> Data:
-        *coordinates, values = kernel((source.words,), purpose)
+        *coordinates, values = kernel(source.arguments, purpose)
         arrays = (source.arrays[0], *coordinates)
         return Storage(job.result, source.shape, arrays, values, source.counts)
+
+    return run
+
+
+def settle(kernel: Executable, job: Settle, merge: Callable[[], Runner], purpose: str) -> Runner:
+    """`merge` is asked for only when there are duplicates, since it has to be compiled."""
+    canonical = replace(job.source, arrangement=Arrangement.CANONICAL)
+
+    def run(source: Storage) -> Data:
+        (report,) = kernel(source.arguments, purpose)
+        if report[0]:
+            return merge()(source)
+        return Storage(canonical, source.shape, source.arrays, source.values, source.counts)
 
     return run
 
@@ -65,7 +80,10 @@ def relayout(axis: int, purpose: str) -> Runner:
 
 
 def _arguments(operands: Sequence[Data]) -> list[bytes | Array]:
-    return [data.words if isinstance(data, Storage) else data for data in operands]
+    arguments: list[bytes | Array] = []
+    for data in operands:
+        arguments += data.arguments if isinstance(data, Storage) else (data,)
+    return arguments
 
 
 def _allocator(

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -10,6 +9,7 @@ from functools import cache
 from sparsum.backend import llvm, machine
 from sparsum.backend.target import host
 from sparsum.errors import ArgumentError
+from sparsum.formats.storage import pack
 from sparsum.loops.statements import Kernel
 from sparsum.runtime import cache as disk
 from sparsum.runtime import entry, memory, pool, threads
@@ -22,11 +22,6 @@ compiling = threading.RLock()
 os.register_at_fork(
     before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
 )
-
-
-def pack(*words: int) -> bytes:
-    """Words as one argument of a kernel."""
-    return struct.pack(f"{len(words)}q", *words)
 
 
 class Executable:
@@ -44,12 +39,15 @@ class Executable:
 
     def __call__(self, arguments: Sequence[bytes | Array], purpose: str) -> list[Array]:
         """Runs the kernel and returns its results. `purpose` names the operation in errors."""
+        if not self._allocations and not self._failures:
+            self.enter(None, *arguments)
+            return []
         buffers: dict[int, Array] = {}
 
         def allocate(number: int, count: int) -> Array:
             name, dtype, zeroed = self._allocations[number]
-            buffers[number] = memory.allocate((count,), dtype, zeroed, f"{purpose} ({name})")
-            return buffers[number]
+            buffers[number] = array = memory.buffer(count, dtype, zeroed, purpose, name)
+            return array
 
         if status := self.enter(allocate, *arguments):
             error, message = self._failures[status - 1]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sparsum.errors import OutOfMemoryError
+from sparsum.runtime import recycle
 from sparsum.scalar.dtypes import Array, DType
 
 # Asking how much memory is left takes about as long as touching one megabyte.
@@ -19,6 +20,19 @@ def allocate(shape: tuple[int, ...], dtype: DType, zeroed: bool, purpose: str) -
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
     except (MemoryError, ValueError) as error:
         raise OutOfMemoryError(f"{purpose} cannot be allocated: {error}") from None
+
+
+def buffer(count: int, dtype: DType, zeroed: bool, purpose: str, name: str) -> Array:
+    """An array of one dimension for a kernel's own use."""
+    size = count * dtype.itemsize
+    if size < recycle.SIZES.start:
+        return np.zeros(count, dtype) if zeroed else np.empty(count, dtype)
+    if size not in recycle.SIZES:
+        return allocate((count,), dtype, zeroed, f"{purpose} ({name})")
+    array = recycle.empty(count, dtype)
+    if zeroed:
+        array.view(np.uint8).fill(0)
+    return array
 
 
 def ensure_room(size: int, purpose: str) -> None:

@@ -87,6 +87,11 @@ class Nest:
         """Whether one element of the result can be reached more than once."""
         return any(loop.index not in self.indices for loop in self.loops)
 
+    @property
+    def assembles(self) -> bool:
+        """Whether the result gets index arrays of its own."""
+        return isinstance(self.result, SparseType) and self.write is not Write.SHARE
+
     @cached_property
     def in_order(self) -> int:
         """How many of a sparse result's levels are also the outermost loops."""
@@ -161,4 +166,11 @@ class Validate:
     source: SparseType
 
 
-Job: TypeAlias = Nest | Sort | Validate
+@dataclass(frozen=True)
+class FindDuplicates:
+    """Tells whether sorted entries are already canonical."""
+
+    source: SparseType
+
+
+Job: TypeAlias = Nest | Sort | Validate | FindDuplicates
