@@ -182,7 +182,7 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed, on the same buffers: CSR becomes CSC."""
-        return Tensor(self._data.transpose(tuple(range(self.ndim))[::-1]))
+        return Tensor(self._data.T)
 
     def transpose(self, *axes: Any) -> Tensor:
         """The tensor with its axes permuted, on the same buffers."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from sparsum.backend.llvm_values import POINTER, WORD, Register, Type, ValueWriter, type_of, zero
+from sparsum.backend.target import Target
 from sparsum.loops import expressions as ex
 from sparsum.loops import statements as st
 
@@ -23,6 +24,7 @@ _CONTEXT = Register(WORD, "%context")
 class Module:
     """LLVM text, with the statements that its allocation numbers and statuses stand for."""
 
+    pause: str = ""
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
     allocations: list[st.Allocate] = field(default_factory=list)
@@ -40,8 +42,8 @@ def emit_kernel(kernel: st.Kernel) -> Module:
     return module
 
 
-def emit_functions(functions: Iterable[st.Function]) -> Module:
-    module = Module()
+def emit_functions(functions: Iterable[st.Function], target: Target) -> Module:
+    module = Module(target.pause)
     for function in functions:
         writer = _FunctionWriter(module)
         params = [str(writer.parameter(param)) for param in function.params]
@@ -182,6 +184,9 @@ class _FunctionWriter(ValueWriter):
             None, "llvm.prefetch.p0", self.as_pointer(prefetch.address), read, keep_near, data
         )
 
+    def emit_pause(self, _: st.Pause) -> None:
+        self.lines.append(f'  call void asm sideeffect "{self.module.pause}", ""()')
+
     def emit_for(self, loop: st.For) -> None:
         counter, stop = self.reserve(loop.var.name, WORD), self.value(loop.stop)
         self.lines.append(f"  store {self.value(loop.start)}, {counter}")
@@ -244,7 +249,11 @@ class _FunctionWriter(ValueWriter):
         self.bound[local.memory] = self.reserve(local.memory.name, f"[{size} x i8]")
 
     def emit_view(self, view: st.View) -> None:
-        self.bound[view.memory] = self.as_pointer(view.address)
+        # The empty instruction keeps the address in a register of its own. See `take_next`.
+        pointer = self.as_pointer(view.address)
+        self.bound[view.memory] = self.write(
+            POINTER, f'call ptr asm "", "=r,0"({pointer}) memory(none)'
+        )
 
     def emit_call(self, call: st.Call) -> None:
         args = [self.value(arg) for arg in call.args]

@@ -22,6 +22,12 @@ class Target:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
     @property
+    def pause(self) -> str:
+        """The instruction for a waiting loop, if there is one."""
+        architecture = self.triple.partition("-")[0]
+        return {"x86_64": "pause", "aarch64": "isb", "arm64": "isb"}.get(architecture, "")
+
+    @property
     def masked_memory(self) -> bool:
         """Whether one instruction loads or stores the chosen lanes of a vector."""
         return self.has("avx2")

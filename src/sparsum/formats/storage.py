@@ -21,7 +21,7 @@ class Storage:
     `arrays` are in the order of `type.arrays()`, and `counts` has the positions in each level.
     """
 
-    __slots__ = ("arguments", "arrays", "counts", "dtype", "shape", "signature", "type", "values")
+    _reversed: Storage | None = None
 
     def __init__(
         self,
@@ -45,6 +45,13 @@ class Storage:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def T(self) -> Storage:
+        """Only a new label on the same buffers, but worth keeping for `A.T @ x` in a loop."""
+        if self._reversed is None:
+            self._reversed = self.transpose(tuple(range(self.ndim))[::-1])
+        return self._reversed
 
     def transpose(self, axes: tuple[int, ...]) -> Storage:
         shape = tuple([self.shape[axis] for axis in axes])

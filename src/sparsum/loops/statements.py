@@ -93,6 +93,11 @@ class Prefetch(Stmt):
 
 
 @dataclass(eq=False)
+class Pause(Stmt):
+    """Tells the processor that this thread is only waiting, so its core's other thread can run."""
+
+
+@dataclass(eq=False)
 class For(Stmt):
     """A counted loop. `lanes` above one promises that iterations may run side by side."""
 

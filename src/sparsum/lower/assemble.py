@@ -18,9 +18,16 @@ from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Index
 from sparsum.lower.sweep import Coordinates, Parts, Sink, Sweeper
 from sparsum.lower.tally import Counts, Histograms, OnePerParent, RootCounts
-from sparsum.lower.workspace import DenseWorkspace, ListWorkspace, Workspace
+from sparsum.lower.team import take_next
+from sparsum.lower.workspace import DenseWorkspace, ListWorkspace, Marks, Workspace
 from sparsum.scalar.dtypes import FLOAT64, INDEX
 from sparsum.schedule.nest import Write
+
+_WORKSPACES: dict[Write, type[Workspace]] = {
+    Write.UNION: Marks,
+    Write.DENSE_WORKSPACE: DenseWorkspace,
+    Write.LIST_WORKSPACE: ListWorkspace,
+}
 
 
 def assemble(sweeper: Sweeper, type: SparseType) -> list[ir.Buffer]:
@@ -68,8 +75,7 @@ class _Result:
         elif sweeper.nest.write is Write.APPEND:
             sweeper.divide(Parts.MANY)
         else:
-            dense = sweeper.nest.write is Write.DENSE_WORKSPACE
-            self.workspace = (DenseWorkspace if dense else ListWorkspace)(sweeper, type)
+            self.workspace = _WORKSPACES[sweeper.nest.write](sweeper, type)
 
     def count(self, group: range, parents: ir.Expr) -> Counts:
         type, team, parts = self.type, self.sweeper.team, self.sweeper.parts
@@ -95,9 +101,14 @@ class _Result:
 
     def _sweep(self, last: range, values: ir.Buffer | None) -> None:
         sink: Sink = (_Scatter if self.scattered else _Append)(self, last, values)
-        if self.workspace is not None and last.stop > self.sweeper.nest.in_order:
-            sink = self.workspace.before(sink, ordered=values is not None)
-        self.sweeper.sweep(sink)
+        if self.workspace is None or last.stop <= len(self.workspace.outer):
+            self.sweeper.sweep(sink)
+        elif self.sweeper.nest.write is not Write.UNION:
+            self.sweeper.sweep(self.workspace.before(sink, ordered=values is not None))
+        elif values is None:
+            self.sweeper.sweep_operands(self.workspace.before(sink, ordered=False))
+        else:
+            self.sweeper.sweep(sink)
 
     def place_item(
         self, group: range, parent: ir.Expr, number: ir.Expr, coordinates: Coordinates
@@ -218,7 +229,6 @@ class _Scatter(Sink):
         result, parent = self.result, ir.const(0)
         for level, index in zip(result.levels[: self.last.start], result.indices, strict=False):
             parent = ir.let("p", level.locate(parent, coordinates[index]))
-        number = ir.let("number", self.numbers[parent])
-        self.numbers[parent] = number + 1
+        number = take_next(self.numbers, parent)
         if self.values is not None:
             self.values[result.place_item(self.last, parent, number, coordinates)] = value

@@ -17,20 +17,28 @@ _LOOP_START = 4
 _MERGE_STEP = 3.0
 _ASSEMBLY = 2.0
 
+# In grains. Threads that scatter at random trade cache lines, so they pay off late.
+_RANDOM_SCATTER = 24.0
 
-def estimate_work(scope: Scope) -> ir.Expr:
+
+def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
     """The nest's work in simple iterations, if all fibers of a level were equally long."""
     visits: dict[tuple[Index, ...], ir.Expr] = {(): ir.expr(1.0)}
-    work = ir.expr(0.0)
-    for loop, node, bound in scope.nest.sites():
+    work, nest = ir.expr(0.0), scope.nest
+    for loop, node, bound in nest.sites():
         count = ir.let("visits", visits[bound] * _trips(loop, node, bound, scope))
         visits[(*bound, loop.index)] = count
-        merges = len(scope.nest.merged(loop.index, node, bound)) > 1
-        work += visits[bound] * _LOOP_START + count * (_MERGE_STEP if merges else 1.0)
-    if any(operand.type.arrangement is Arrangement.ANY for operand in scope.sparse.values()):
-        work *= 0.125  # Threads that scatter at random trade cache lines, so they pay off late.
-    elif scope.nest.assembles:
-        work += visits[tuple(loop.index for loop in scope.nest.loops)] * _ASSEMBLY
+        merged = nest.merged(loop.index, node, bound)
+        if not merged or any(nest.sparse[a].format.levels[n].branches for a, n in merged.items()):
+            work += visits[bound] * _LOOP_START
+        work += count * (_MERGE_STEP if len(merged) > 1 else 1.0)
+    if any(
+        t.arrangement is Arrangement.ANY and not t.format.levels[0].full
+        for t in nest.sparse.values()
+    ):
+        work = ir.maximum(work - _RANDOM_SCATTER * ir.cast(grain, FLOAT64), 0.0)
+    elif nest.assembles:
+        work += visits[tuple(loop.index for loop in nest.loops)] * _ASSEMBLY
     return ir.let("work", ir.cast(ir.minimum(work, 2.0**60), INDEX))
 
 

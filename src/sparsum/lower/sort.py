@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from sparsum import loops as ir
 from sparsum.formats.types import SparseType
 from sparsum.lower.operands import SparseOperand
-from sparsum.lower.team import STREAM_LANES, Team, exclusive_scan, fill
+from sparsum.lower.team import STREAM_LANES, Team, exclusive_scan, fill, take_next
 from sparsum.scalar.dtypes import INDEX
 from sparsum.scalar.operators import MAXIMUM, OR
 
@@ -107,10 +107,7 @@ def _deal(
 
 
 def _move(source: Columns, n: ir.Expr, target: Columns, cursors: ir.Buffer, digit: ir.Expr) -> None:
-    digit = ir.let("digit", digit)
-    place = ir.let("place", cursors[digit])
-    cursors[digit] = place + 1
-    target.store(place, source.load(n))
+    target.store(take_next(cursors, digit), source.load(n))
 
 
 def sort_range(entries: Columns, scratch: Columns, length: ir.Expr) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -15,13 +15,14 @@ from sparsum.lower.operands import DenseOperand, Parameters, SparseOperand
 from sparsum.lower.partition import estimate_work, window
 from sparsum.lower.scope import Path, Scope
 from sparsum.lower.team import MAX_PARTS
-from sparsum.schedule.nest import Nest
+from sparsum.schedule.nest import Loop, Nest
 
 Coordinates = Mapping[Index, ir.Expr]
 
 # Spare parts let threads even out what the estimate misses.
 _PARTS_PER_WORKER = 8
 _REPEATABLE_PARTS = 256
+_COMBINING = 3
 
 
 class Sink:
@@ -65,13 +66,16 @@ class Sweeper:
         dense = {a: o for a, o in accessed.items() if isinstance(o, DenseOperand)}
         roots = dict.fromkeys(sparse, Path(0, ir.const(0), ir.TRUE))
         self.scope = Scope(nest, extents, sparse, dense, {}, {PINNED: ir.const(0)}, roots)
-        self.work = estimate_work(self.scope)
+        self.work = estimate_work(self.scope, self.team.grain)
 
     def divide(self, rule: Parts, private: ir.Value = 0) -> None:
         """Chooses threads and parts, given how many elements each thread needs to itself."""
         # A table of a first level is filled once, and then only read.
         own = [key for key in self.nest.tables if key[1] > 0]
         private = sum(map(self._table_size, own), ir.expr(private))
+        if rule is Parts.ONE_PER_WORKER:
+            # The copies travel between cores to be combined, which costs more than filling them.
+            private = _COMBINING * (private + self.team.grain)
         serial = rule is Parts.ONE or not self.nest.loops
         self.workers = ir.const(1) if serial else self.team.workers(self.work, private)
         enough = ir.maximum(1, ir.minimum(self.work // self.team.grain, MAX_PARTS))
@@ -89,15 +93,27 @@ class Sweeper:
         self.scope = replace(self.scope, tables=shared).open_tables()
 
     def sweep(self, sink: Sink) -> None:
-        nest = self.nest
+        with self._inside(self.nest.loops, sink) as scope:
+            sink.take(evaluate(self.nest.value, scope), scope)
+
+    def sweep_operands(self, sink: Sink) -> None:
+        """Runs the last loop over each operand in turn, which is quicker than merging them."""
+        *outer, last = self.nest.loops
+        with self._inside(outer, sink) as scope:
+            for access in self.nest.value.accesses:
+                with iterate(last, access, scope) as inner:
+                    sink.insert(inner.values[access], inner.coordinates)
+
+    @contextmanager
+    def _inside(self, loops: Sequence[Loop], sink: Sink) -> Iterator[Scope]:
         with ir.parallel(self.parts, self.workers) as (part, worker), ExitStack() as nesting:
             nesting.enter_context(sink.part(part, worker))
             scope = nesting.enter_context(self._root(worker))
-            for loop in nest.loops:
-                share = window(scope, part, self.parts) if loop is nest.loops[0] else None
-                scope = nesting.enter_context(iterate(loop, nest.value, scope, share))
+            for loop in loops:
+                share = window(scope, part, self.parts) if loop is loops[0] else None
+                scope = nesting.enter_context(iterate(loop, self.nest.value, scope, share))
                 nesting.enter_context(sink.inside(loop.index, scope.coordinates))
-            sink.take(evaluate(nest.value, scope), scope)
+            yield scope
 
     def _root(self, worker: ir.Expr) -> AbstractContextManager[Scope]:
         tables = dict(self.scope.tables)

@@ -14,7 +14,7 @@ from sparsum.formats import types
 from sparsum.formats.level import Holds
 from sparsum.formats.types import PositionsOverflow, SparseType
 from sparsum.lower.team import MAX_PARTS, STREAM_LANES, Team, exclusive_scan
-from sparsum.scalar.dtypes import INDEX
+from sparsum.scalar.dtypes import INDEX, INT32, INT64
 
 
 class Counts:
@@ -103,7 +103,7 @@ class Histograms(Counts):
     def __init__(self, type: SparseType, team: Team, parents: ir.Expr, parts: ir.Expr) -> None:
         super().__init__(type, team, parents)
         self.parts = parts
-        dtype = np.dtype(f"u{max(4, type.positions.itemsize, type.coordinates.itemsize)}")
+        dtype = INT32 if type.positions == type.coordinates == INT32 else INT64
         self._rows = ir.allocate("histograms", dtype, parts * parents, zeroed=True)
 
     def row(self, part: ir.Expr) -> ir.Buffer:

@@ -51,3 +51,15 @@ def exclusive_scan(counts: ir.Buffer, length: ir.Value) -> ir.Expr:
         counts[n] = total
         ir.update(total, count)
     return ir.let("total", total)
+
+
+def take_next(cursors: ir.Buffer, which: ir.Expr) -> ir.Expr:
+    """Reads a cursor and moves it on.
+
+    Through a view, the load and the store use one finished address. With indexed addressing,
+    Zen 3 makes each load wait for the stores that depend on the last, at twice the time in all.
+    """
+    cursor = ir.view("cursor", cursors.dtype, cursors.address(which))
+    number = ir.let("number", cursor[0])
+    cursor[0] = number + 1
+    return number

@@ -32,7 +32,8 @@ class Workspace(Sink, ABC):
     """A sink that stands `before` another. It chooses the sweeper's parts."""
 
     def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
-        indices, outer = type.by_level(sweeper.nest.indices), sweeper.nest.in_order
+        indices = type.by_level(sweeper.nest.indices)
+        outer = min(sweeper.nest.in_order, len(indices) - 1)
         self.outer, self.inner = indices[:outer], indices[outer:]
         self.parts_rule = Parts.MANY if self.outer else Parts.ONE
 
@@ -68,28 +69,24 @@ class Workspace(Sink, ABC):
         """Passes on what was gathered, and leaves the workspace ready for more."""
 
 
-class DenseWorkspace(Workspace):
-    """Sums in an array over the last index, with a list of the coordinates that were touched.
+class Marks(Workspace):
+    """Counts the distinct coordinates of the last index, and can do nothing more.
 
-    A coordinate has been touched if it is marked with the current stamp, so marks need clearing
-    only when the stamps run out.
+    A coordinate has been seen if it is marked with the current stamp, so marks need clearing only
+    when the stamps run out.
     """
 
     def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
         super().__init__(sweeper, type)
         (self.index,) = self.inner
-        extent = sweeper.scope.extents[self.index]
-        sweeper.divide(self.parts_rule, private=extent)
-        self.extent, self.stride = extent, ir.let("stride", extent + _PADDING)
-        size = sweeper.workers * self.stride
-        self._sums = ir.allocate("sums", type.dtype, size, zeroed=True)
-        self._marks = ir.allocate("marks", _STAMP, size, zeroed=True)
-        self.sorter = CoordinateSorter(extent, self.stride, sweeper.workers)
+        self.extent = sweeper.scope.extents[self.index]
+        sweeper.divide(self.parts_rule, private=self.extent)
+        self.stride = ir.let("stride", self.extent + _PADDING)
+        self._marks = ir.allocate("marks", _STAMP, sweeper.workers * self.stride, zeroed=True)
 
     @contextmanager
     def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
-        self.sums, self.marks = (b.after(worker * self.stride) for b in (self._sums, self._marks))
-        self.touched = self.sorter.own(worker)
+        self.marks = self._marks.after(worker * self.stride)
         # The stamp is kept behind the marks from one part to the next.
         self.stamp = ir.var("stamp", ir.maximum(self.marks[self.extent], 1))
         yield
@@ -97,25 +94,48 @@ class DenseWorkspace(Workspace):
 
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
         coordinate = coordinates[self.index]
-        new = ir.let("new", self.marks.load(coordinate) != ir.cast(self.stamp, _STAMP))
+        ir.update(self.filled, self.marks.load(coordinate) != ir.cast(self.stamp, _STAMP))
         self.marks[coordinate] = self.stamp
-        if self.ordered:
-            self.sums.update(coordinate, value)
-            self.touched[self.filled] = coordinate
-        ir.update(self.filled, new)
 
     def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
-        if self.ordered:
-            self.sorter.sort(filled)
-        with ir.loop("n", 0, filled) as n:
-            coordinate = ir.let(self.index, self.touched[n])
-            self.sink.insert(self.sums.load(coordinate), {**coordinates, self.index: coordinate})
-            if self.ordered:
-                self.sums[coordinate] = 0
+        self.pass_on(filled, coordinates)
         ir.update(self.stamp, filled > 0)
         with ir.when(self.stamp > int(np.iinfo(_STAMP).max)):
             fill(self.marks, 0, self.extent, 0)
             ir.assign(self.stamp, 1)
+
+    def pass_on(self, filled: ir.Expr, coordinates: Coordinates) -> None:
+        with ir.loop("n", 0, filled):  # LLVM reduces this loop to one addition.
+            self.sink.insert(ir.const(0), coordinates)
+
+
+class DenseWorkspace(Marks):
+    """Sums in an array over the last index, with a list of the coordinates that were touched."""
+
+    def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
+        super().__init__(sweeper, type)
+        self._sums = ir.allocate("sums", type.dtype, sweeper.workers * self.stride, zeroed=True)
+        self.sorter = CoordinateSorter(self.extent, self.stride, sweeper.workers)
+
+    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> AbstractContextManager[None]:
+        self.sums, self.touched = self._sums.after(worker * self.stride), self.sorter.own(worker)
+        return super().owned_by(part, worker)
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        if self.ordered:
+            self.sums.update(coordinates[self.index], value)
+            self.touched[self.filled] = coordinates[self.index]  # Kept only if it proves new.
+        super().insert(value, coordinates)
+
+    def pass_on(self, filled: ir.Expr, coordinates: Coordinates) -> None:
+        if not self.ordered:
+            super().pass_on(filled, coordinates)
+            return
+        self.sorter.sort(filled)
+        with ir.loop("n", 0, filled) as n:
+            coordinate = ir.let(self.index, self.touched[n])
+            self.sink.insert(self.sums.load(coordinate), {**coordinates, self.index: coordinate})
+            self.sums[coordinate] = 0
 
 
 class ListWorkspace(Workspace):

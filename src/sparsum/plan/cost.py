@@ -25,6 +25,7 @@ _WRITES = {
     Write.UPDATE: (1.0, 1),
     Write.SHARE: (0.5, 1),
     Write.APPEND: (1.0, 2),
+    Write.UNION: (1.0, 2),
     Write.SCATTER: (4.0, 2),
     Write.DENSE_WORKSPACE: (4.0, 2),
     Write.LIST_WORKSPACE: (2 * SORT, 3),

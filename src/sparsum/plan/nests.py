@@ -60,7 +60,9 @@ def _write(problem: Problem, nest: Nest) -> Write:
     unsorted = indices[nest.in_order :]
     *upper, last = result.format.levels
     if not unsorted:
-        return Write.SHARE if _keeps_pattern(problem, nest, result) else Write.APPEND
+        if _keeps_pattern(problem, nest, result):
+            return Write.SHARE
+        return Write.UNION if _ends_in_union(problem, nest) else Write.APPEND
     if upper and all(level.full for level in upper) and not last.full and not nest.accumulates:
         return Write.SCATTER
     if result.arrangement is Arrangement.ANY:
@@ -76,6 +78,20 @@ def _reaches_every_element(nest: Nest) -> bool:
         level.full
         for access, type in nest.sparse.items()
         for level in type.format.levels[: nest.depth(access, bound)]
+    )
+
+
+def _ends_in_union(problem: Problem, nest: Nest) -> bool:
+    """Whether the last of several loops visits just the coordinates that any operand has."""
+    *outer, last = (loop.index for loop in nest.loops)
+    accesses, merged = nest.value.accesses, nest.merged(last, nest.value, outer)
+    return (
+        len(outer) > 0
+        and len(merged) == len(accesses) > 1
+        and all(level == len(access.indices) - 1 for access, level in merged.items())
+        and all(survives(nest.value, access.__ne__) for access in accesses)
+        and not any(isinstance(node, Fold | Nonzero) for node in nest.value.walk())
+        and problem.affordable(last)
     )
 
 

@@ -79,6 +79,8 @@ def _allocate() -> ir.Function:
     """Calls `allocator(number, count)`, which keeps alive the array that it returns."""
     params = address, number, count = tuple(map(ir.word, ("context", "number", "count")))
     with ir.trace() as body:
+        with ir.when(count == 0):
+            ir.return_(address)  # Any address will do for no elements.
         data = ir.var("data", 0)
         with holding_gil(address) as context:
             args = ir.local("args", INDEX, 2)

@@ -39,9 +39,6 @@ class Executable:
 
     def __call__(self, arguments: Sequence[bytes | Array], purpose: str) -> list[Array]:
         """Runs the kernel and returns its results. `purpose` names the operation in errors."""
-        if not self._allocations and not self._failures:
-            self.enter(None, *arguments)
-            return []
         buffers: dict[int, Array] = {}
 
         def allocate(number: int, count: int) -> Array:
@@ -52,7 +49,7 @@ class Executable:
         if status := self.enter(allocate, *arguments):
             error, message = self._failures[status - 1]
             raise error(message)
-        return [buffers[number] for number in self._results]
+        return [buffers[n] if n in buffers else allocate(n, 0) for n in self._results]
 
 
 class _MethodDef(ctypes.Structure):
@@ -72,7 +69,7 @@ def _load(text: str, imports: Mapping[str, int], *exports: str) -> dict[str, int
 def _support() -> tuple[dict[str, int], _MethodDef]:
     """The addresses of the pool and of the entry, and the entry as a method for CPython."""
     functions = [*entry.functions(), *pool.functions()]
-    symbols = _load(llvm.emit_functions(functions).text, {}, *(f.name for f in functions))
+    symbols = _load(llvm.emit_functions(functions, host()).text, {}, *(f.name for f in functions))
     threads.state[pool.Field.WORKER_ENTRY] = symbols[pool.WORKER]
     method = _MethodDef(b"kernel", symbols[entry.ENTRY], _METH_FASTCALL, None)
     # Functions made from it read it when they are freed, which may be late in shutdown.

@@ -8,10 +8,12 @@ Workers are plain CPython threads that never take the GIL. There is no OpenMP ru
 after `fork` or to clash with another library's.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 
 from sparsum import loops as ir
 from sparsum.backend.llvm import PARALLEL
+from sparsum.loops.statements import Pause
 from sparsum.runtime.entry import holding_gil
 from sparsum.scalar.dtypes import INDEX
 
@@ -19,7 +21,7 @@ MAX_THREADS = 256
 WORKER = "sparsum_worker"
 
 _LINE = 16  # Words that different threads write are this far apart, so they share no cache line.
-_SPINS, _YIELDS = 200, 400  # A worker waits a few hundred microseconds before it sleeps.
+_SPINS, _YIELDS = 128, 100  # A worker waits a few hundred microseconds before it sleeps.
 
 
 class Field(IntEnum):
@@ -102,9 +104,7 @@ def _run_job(
     _claim_parts(pool, ir.const(0))
     ir.atomic("exchange", pool.address(Field.OPEN), 0)
     with ir.block("waiting", repeats=True) as leave_if:
-        with ir.loop("spin", 0, _SPINS):
-            leave_if(ir.atomic("load", pool.address(Field.JOINED)) == 0)
-        ir.call("sched_yield")
+        _spin(pool.address(Field.JOINED), 0, leave_if)
     status = ir.let("status", pool[Field.STATUS])
     ir.atomic("exchange", pool.address(Field.BUSY), 0)
     return status
@@ -140,9 +140,15 @@ def _await_call(seat: ir.Buffer) -> None:
     mode = seat.address(_MODE)
     with ir.block("waiting") as leave_if:
         with ir.loop("round", 0, _YIELDS):
-            with ir.loop("spin", 0, _SPINS):
-                leave_if(ir.atomic("load", mode) == _CALLED)
-            ir.call("sched_yield")
+            _spin(mode, _CALLED, leave_if)
         leave_if(ir.atomic("replace", mode, _ASLEEP, expected=_SPINNING) == _CALLED)
         ir.call("PyThread_acquire_lock", seat[_LOCK], 1)
     ir.atomic("exchange", mode, _SPINNING)
+
+
+def _spin(address: ir.Expr, awaited: int, leave_if: Callable[[ir.Expr], None]) -> None:
+    """Watches a word for some microseconds, then offers the core to any thread that needs it."""
+    with ir.loop("spin", 0, _SPINS):
+        leave_if(ir.atomic("load", address) == awaited)
+        ir.emit(Pause())
+    ir.call("sched_yield")

@@ -40,6 +40,7 @@ class Write(Enum):
     UPDATE = "dense, over zeros"
     SHARE = "on the pattern of an operand"
     APPEND = "in order"
+    UNION = "in order, counted by marking each operand's coordinates"
     SCATTER = "scattered to parents, in order under each"
     DENSE_WORKSPACE = "through a dense workspace"
     LIST_WORKSPACE = "through a sorted list"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sparsum.loops import statements as st
+from sparsum.vectorize.collapse import collapse
 from sparsum.vectorize.lanes import spread_over_lanes
 from sparsum.vectorize.predicate import predicate
 
@@ -13,7 +14,8 @@ def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
     def rewrite(body: st.Body) -> st.Body:
         rewritten: list[st.Stmt] = []
         for original in body:
-            statement = original.map_bodies(rewrite)
+            collapsed = collapse(original) if isinstance(original, st.For) else original
+            statement = collapsed.map_bodies(rewrite)
             if isinstance(statement, st.For) and statement.lanes > 1:
                 rewritten += spread_over_lanes(statement, masked_tails)
             elif isinstance(statement, st.If) and statement.unpredictable:

@@ -1,0 +1,49 @@
+"""Runs the fibers of neighbouring parents as one loop, where nothing tells them apart.
+
+    for i in a .. b:                        for slot in f(a) .. f(b):
+      for slot in f(i) .. f(i + 1):   ->      body
+        body
+
+A short fiber ends in a mispredicted branch, so this is most of the time of a column sum or a
+histogram. It relies on `f` never falling, as the slots of a validated level do not.
+"""
+
+from dataclasses import replace
+
+from sparsum.loops import expressions as ex
+from sparsum.loops import statements as st
+
+
+def collapse(outer: st.For) -> st.Stmt:
+    """The single loop, or `outer` itself if it does not have the form above."""
+    *lets, inner = outer.body
+    if not isinstance(inner, st.For) or outer.step > 1 or outer.lanes > 1:
+        return outer
+    known: dict[ex.Expr, ex.Expr] = {}
+    for let in lets:
+        if not isinstance(let, st.Let) or let.var.mutable:
+            return outer
+        known[let.var] = _substitute(let.value, known)
+    if {outer.var, *known} & {*st.free_names(inner.body)}:
+        return outer
+
+    def start_at(index: ex.Expr) -> ex.Expr:
+        return _substitute(_substitute(inner.start, known), {outer.var: index})
+
+    if not _same(start_at(outer.var + 1), _substitute(inner.stop, known)):
+        return outer
+    whole = replace(inner, start=start_at(outer.start), stop=start_at(outer.stop))
+    return st.If(outer.start < outer.stop, False, (whole,), ())
+
+
+def _substitute(value: ex.Expr, known: dict[ex.Expr, ex.Expr]) -> ex.Expr:
+    if not value.args:
+        return known.get(value, value)
+    return value.with_args(*(_substitute(arg, known) for arg in value.args))
+
+
+def _same(a: ex.Expr, b: ex.Expr) -> bool:
+    if isinstance(a, ex.Var) or type(a) is not type(b):
+        return a is b
+    details = ({**vars(value), "args": len(value.args)} for value in (a, b))
+    return next(details) == next(details) and all(map(_same, a.args, b.args))
