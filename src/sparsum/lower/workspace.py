@@ -117,9 +117,11 @@ class DenseWorkspace(Marks):
         self._sums = ir.allocate("sums", type.dtype, sweeper.workers * self.stride, zeroed=True)
         self.sorter = CoordinateSorter(self.extent, self.stride, sweeper.workers)
 
-    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> AbstractContextManager[None]:
+    @contextmanager
+    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
         self.sums, self.touched = self._sums.after(worker * self.stride), self.sorter.own(worker)
-        return super().owned_by(part, worker)
+        with super().owned_by(part, worker):
+            yield
 
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
         if self.ordered:
