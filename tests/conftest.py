@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 import sparsum as ss
-from sparsum.runtime import threads
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -18,7 +17,6 @@ def restore_threads():
     count = ss.get_num_threads()
     yield
     ss.set_num_threads(count)
-    threads.set_grain(threads.GRAIN)
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
-"""Random tensors, and a reading of storage that shares no code with the compiler."""
-
-from contextlib import contextmanager
+"""Random tensors, and comparisons that also check a result's storage."""
 
 import numpy as np
+
+from storage import read_storage
 
 import sparsum as ss
 from sparsum.runtime import threads
@@ -10,39 +10,74 @@ from sparsum.runtime import threads
 DTYPES = [np.dtype(code) for code in "?bhilBHILfdFD"]
 
 
-@contextmanager
-def forced_threads(count):
-    """Splits even the smallest input among `count` threads."""
-    before = ss.get_num_threads()
-    ss.set_num_threads(count)
-    threads.set_grain(1)
-    try:
-        yield
-    finally:
-        ss.set_num_threads(before)
-        threads.set_grain(threads.GRAIN)
+forced_threads = threads.forced
 
 
 def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
-def random_format(rng, rank):
-    """Any mix of levels that can hold any pattern, in any order."""
-    levels = []
-    while len(levels) < rank:
-        kind = pick(rng, ["dense", "compressed", "compressed", "compressed(nonunique)"])
+LISTED = ["compressed", "compressed", "compressed(nonunique)"]
+UNUSUAL = [
+    "hashed",
+    "bitmap",
+    "delta",
+    "delta[8]",
+    "loose_compressed",
+    "compressed(nonordered)",
+    "padded",
+    "sliced[4]",
+    "sorted[8]",
+]
+
+
+def random_levels(rng, count, unusual):
+    levels = ["batch"] * (unusual and count > 1 and rng.random() < 0.1)
+    while len(levels) < count:
+        kind = pick(rng, UNUSUAL if unusual and rng.random() < 0.5 else ["dense", *LISTED])
+        if kind == "sorted[8]":
+            levels += [kind, "sliced[4]"] if len(levels) + 2 <= count else []
+            continue
         levels.append(kind)
-        if kind == "compressed(nonunique)" and (count := rng.integers(rank - len(levels) + 1)):
-            levels += ["singleton(nonunique)"] * (count - 1)
-            levels.append(pick(rng, ["singleton", "singleton", "singleton(nonunique)"]))
+        if kind == "compressed(nonunique)" and (tail := rng.integers(count - len(levels) + 1)):
+            storage = pick(rng, ["soa", "aos"]) if unusual else "soa"
+            levels += [f"singleton(nonunique, {storage})"] * (tail - 1)
+            levels.append(f"singleton({pick(rng, ['', '', 'nonunique, '])}{storage})")
+    return levels
+
+
+def random_map(rng, rank):
+    """Blocks of any dimensions, or a diagonal, in any order."""
+    parts = [f"d{dimension}" for dimension in range(rank)]
+    if rank > 1 and rng.random() < 0.3:
+        plus, minus = rng.permutation(parts)[:2]
+        parts[parts.index(pick(rng, [plus, minus]))] = f"{plus} - {minus}"
+    else:
+        for name in rng.permutation(parts)[: pick(rng, [1, 1, 2])]:
+            size = pick(rng, [1, 2, 2, 3, 4])
+            digits = [f"{name} floordiv {size}", f"{name} mod {size}"]
+            if size == 4 and rng.random() < 0.3:
+                digits[1:] = [f"({name} mod 4) floordiv 2", f"{name} mod 2"]
+            parts.remove(name)
+            parts += digits
+    return rng.permutation(parts).tolist()
+
+
+def random_format(rng, rank):
+    """Any mix of levels that can hold any pattern, under any map."""
     widths = [None] * 6 + [32, 64]
-    return ss.Format(
-        levels,
-        order=rng.permutation(rank).tolist(),
-        pos_width=pick(rng, widths),
-        crd_width=pick(rng, [*widths, 8, 16]),
-    )
+    widths = {"pos_width": pick(rng, widths), "crd_width": pick(rng, [*widths, 8, 16])}
+    order, kind = rng.permutation(rank).tolist(), rng.random()
+    if rank == 2 and kind < 0.2:
+        names = ["bsr(2,2)", "bsr(3,1)", "dia", "ell", "sell", "sell(4,8)", "4:4"]
+        return ss.Format(pick(rng, names), order=order, **widths)
+    if not rank or kind < 0.8:
+        return ss.Format(random_levels(rng, rank, unusual=kind < 0.5), order=order, **widths)
+    parts = random_map(rng, rank)
+    levels = random_levels(rng, len(parts), unusual=kind < 0.87)
+    names = ", ".join(f"d{dimension}" for dimension in range(rank))
+    stored = ", ".join(f"{part} : {level}" for part, level in zip(parts, levels))
+    return ss.Format(f"({names}) -> ({stored})", **widths)
 
 
 def random_array(rng, shape, dtype, density):
@@ -65,39 +100,12 @@ def random_strides(rng, array):
     return view
 
 
-def read_storage(tensor):
-    """Checks that the buffers are valid and canonical. Gives the dense form and the pattern."""
-    format, buffers = tensor.format, tensor.buffers
-    assert not any(buffer.flags.writeable for buffer in buffers.values())
-    paths = np.zeros((1, 0), np.int64)  # The coordinates that lead to each position of a level.
-    for number, (level, dimension) in enumerate(zip(format.levels, format.order)):
-        size, kind = tensor.shape[dimension], repr(level)
-        if kind == "dense":
-            children, coordinates = size, np.tile(np.arange(size), len(paths))
-        else:
-            children, coordinates = 1, buffers[f"coordinates{number}"]
-            assert format.crd_width is None or coordinates.dtype == f"uint{format.crd_width}"
-        if kind.startswith("compressed"):
-            positions = buffers[f"positions{number}"]
-            assert format.pos_width is None or positions.dtype == f"uint{format.pos_width}"
-            assert len(positions) == len(paths) + 1 and positions[0] == 0
-            children = np.diff(positions.astype(np.int64))
-        assert ((coordinates >= 0) & (coordinates < size)).all()
-        paths = np.column_stack([np.repeat(paths, children, axis=0), coordinates.astype(np.int64)])
-        if any(number == group[-1] for group in format.groups):
-            listed = list(map(tuple, paths))
-            assert listed == sorted(set(listed))
-
-    assert len(buffers["values"]) == len(paths) == tensor.nnz
-    dense, pattern = np.zeros(tensor.shape, tensor.dtype), np.zeros(tensor.shape, bool)
-    where = tuple(paths[:, format.order.index(d)] for d in range(tensor.ndim))
-    dense[where], pattern[where] = buffers["values"] if where else buffers["values"][0], True
-    return dense, pattern
-
-
 def dense_form(result):
     return read_storage(result)[0] if isinstance(result, ss.Tensor) else np.asarray(result)
 
 
 def assert_same(result, expected):
-    np.testing.assert_array_equal(dense_form(result), expected, strict=True)
+    actual, expected = dense_form(result), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    exact = actual.dtype if actual.dtype in DTYPES else float  # NumPy's tests miss others' NaNs.
+    np.testing.assert_array_equal(actual.astype(exact), expected.astype(exact))

@@ -1,7 +1,5 @@
 """The stages: what they print, what they choose, and what they may depend on."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -13,7 +11,7 @@ from sparsum import loops as ir
 from sparsum.array import dispatch, operations
 from sparsum.array.tensor import data_of
 from sparsum.backend.target import Target, host
-from sparsum.formats.compressed import Compressed
+from sparsum.formats.levels.compressed import Compressed
 from sparsum.formats.level import Entry
 from sparsum.loops.verify import MalformedKernel, verify
 
@@ -76,18 +74,17 @@ def test_scalar_tails(a, monkeypatch):
     """The code for processors without masked loads, run on this one."""
     plain = Target(host().triple, host().cpu, "")
     monkeypatch.setattr(compiler, "host", lambda: plain)
-    monkeypatch.setattr(compiler, "executable", compiler.executable.__wrapped__)
+    monkeypatch.setattr(compiler, "_executable", compiler._executable.__wrapped__)
     monkeypatch.setattr(dispatch, "_runners", {})
     np.testing.assert_allclose(a @ X[:, :21], S @ X[:, :21])
     np.testing.assert_allclose(a @ X[:, 0], S @ X[:, 0])
     np.testing.assert_allclose((a @ a).to_numpy(), (S @ S).toarray())
 
 
-@dataclass(frozen=True, repr=False)
 class Mirrored(Compressed):
     """Stores each coordinate as its distance from the end of the dimension."""
 
-    def entry(self, parent, slot):
+    def entry(self, parent, slot, previous):
         return Entry(self.size - 1 - self.coordinates[slot], slot)
 
     def place(self, parent, item):

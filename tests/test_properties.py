@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+from storage import read_storage
 from support import (
     DTYPES,
     assert_same,
@@ -14,13 +15,14 @@ from support import (
     random_array,
     random_format,
     random_strides,
-    read_storage,
 )
 
 import sparsum as ss
 from sparsum.array import dispatch
 from sparsum.array.operations import Request
 from sparsum.array.tensor import data_of
+from sparsum.elements.element import compute_type
+from sparsum.elements.registry import as_element
 from sparsum.graph import nodes
 from sparsum.plan import lanes, search
 from sparsum.plan.problem import Problem
@@ -30,30 +32,70 @@ CASES = int(os.environ.get("SPARSUM_CASES", "120"))
 EXTENTS = [0, 1, 1, 2, 3, 3, 4, 5, 5, 6, 7, 7, 8, 9, 9, 11, 13, 17, 18, 37]
 
 
+ELEMENTS = [
+    ss.float16,
+    ss.bfloat16,
+    ss.float8_e4m3fn,
+    ss.float8_e5m2,
+    ss.float4_e2m1fn,
+    ss.int4,
+    ss.uint4,
+    ss.packed_bool,
+    ss.Codebook([3.0, 0, -1, 1, 2, -2, -3]),
+]
+
+
 def random_dtype(rng):
-    return pick(rng, DTYPES) if rng.random() < 0.5 else np.dtype(float)
+    return pick(rng, pick(rng, [DTYPES, DTYPES, ELEMENTS, [np.dtype(float)], [np.dtype(float)]]))
 
 
-def random_operand(rng, shape, dtype, sparse):
+def wide(array):
+    """The array in the type that kernels compute in."""
+    return array.astype(compute_type(as_element(array.dtype)))
+
+
+def random_operand(rng, shape, element, sparse):
     """An operand, its dense form and its pattern."""
-    array = random_array(rng, shape, dtype, pick(rng, [0.0, 0.1, 0.3, 0.3, 0.6, 1.0]))
-    if not sparse:
-        return random_strides(rng, array), array, np.ones(shape, bool)
-    tensor = ss.asarray(random_strides(rng, array), format=random_format(rng, len(shape)))
-    dense, pattern = read_storage(tensor)
-    np.testing.assert_array_equal(dense, array)
-    return tensor, array, pattern
+    kind, stored = rng.random(), shape
+    if kind < 0.03 and len(shape) == 1 and not sparse:
+        return ss.arange(2, 2 - shape[0], -1), np.arange(2, 2 - shape[0], -1), np.ones(shape, bool)
+    if kind < 0.1:
+        stored = tuple(pick(rng, [1, size]) for size in shape[rng.integers(len(shape) + 1) :])
+    dtype = getattr(element, "dtype", element)
+    array = random_array(rng, stored, dtype, pick(rng, [0.0, 0.1, 0.3, 0.3, 0.6, 1.0]))
+    if kind > 0.9:
+        array = np.asarray(array != 0).astype(dtype)  # One value, which is stored once.
+    operand, pattern = random_strides(rng, array), np.ones(stored, bool)
+    if sparse or isinstance(element, ss.ElementType) and rng.random() < 0.5:
+        format = random_format(rng, len(stored)) if sparse else "dense"
+        operand = ss.asarray(operand, format=format, dtype=element)
+        dense, pattern = read_storage(operand)
+        np.testing.assert_array_equal(dense, array)
+    if kind < 0.1:
+        operand = ss.broadcast_to(operand, shape)
+    return operand, np.broadcast_to(array, shape), np.broadcast_to(pattern, shape)
 
 
 def random_operands(rng, terms, extents):
-    dtype = random_dtype(rng)
+    element = random_dtype(rng)
     cases = []
     for term in terms:
         stretched = {index for index in term if rng.random() < 0.07}
         shape = tuple(1 if index in stretched else extents[index] for index in term)
-        own = dtype if rng.random() < 0.7 else random_dtype(rng)
+        own = element if rng.random() < 0.7 else random_dtype(rng)
         cases.append(random_operand(rng, shape, own, sparse=rng.random() < 0.7))
     return zip(*cases)
+
+
+def reference_einsum(subscripts, arrays):
+    """NumPy's, but with narrow types rounded only once, at the end."""
+    try:
+        dtype = np.result_type(*arrays)
+    except TypeError:
+        dtype = np.result_type(*map(wide, arrays))
+    computed = compute_type(as_element(dtype))
+    with np.errstate(over="ignore"):
+        return np.einsum(subscripts, *(wide(a).astype(computed) for a in arrays)).astype(dtype)
 
 
 def check(compute, expected, pattern, operands):
@@ -66,7 +108,7 @@ def check(compute, expected, pattern, operands):
     if isinstance(result, ss.Tensor):
         assert_same(result.to_numpy(), expected)
         any_sparse = any(isinstance(o, ss.Tensor) and not o.format.is_dense for o in operands)
-        if any_sparse and result.format.holds_any_pattern:
+        if any_sparse and not result.format.pads:
             np.testing.assert_array_equal(read_storage(result)[1], pattern)
             np.testing.assert_array_equal(read_storage(threaded)[1], pattern)
 
@@ -96,7 +138,7 @@ def planner(request, monkeypatch):
 @pytest.mark.parametrize("seed", range(CASES))
 def test_einsum(seed, planner):
     rng = np.random.default_rng([1, seed])
-    letters = "ijklm"[: pick(rng, [1, 2, 2, 3, 3, 3, 3, 4, 4, 5])]
+    letters = "itjsk"[: pick(rng, [1, 2, 2, 3, 3, 3, 3, 4, 4, 5])]
     extents = {index: pick(rng, EXTENTS[: 20 if len(letters) < 4 else 12]) for index in letters}
     terms = []
     for _ in range(pick(rng, [1, 2, 2, 2, 3, 3, 4])):
@@ -109,7 +151,7 @@ def test_einsum(seed, planner):
     format = random_format(rng, len(result)) if rng.random() < 0.6 else None
     planner(rng)
 
-    expected, pattern = np.einsum(subscripts, *arrays), np.einsum(subscripts, *patterns)
+    expected, pattern = reference_einsum(subscripts, arrays), np.einsum(subscripts, *patterns)
     check(lambda: ss.einsum(subscripts, *operands, format=format), expected, pattern, operands)
 
 
@@ -141,7 +183,11 @@ def test_fused_unions_and_intersections(seed, planner):
 
     def leaf(term):
         shape = tuple(extents[index] for index in term)
-        operand, *forms = random_operand(rng, shape, dtype, not operands or rng.random() < 0.85)
+        array = random_array(rng, shape, dtype, pick(rng, [0.0, 0.1, 0.3, 0.6, 1.0]))
+        operand, forms = array, (array, np.ones(shape, bool))
+        if not operands or rng.random() < 0.85:
+            operand = ss.asarray(array, format=random_format(rng, len(shape)))
+            forms = read_storage(operand)
         operands.append(operand)
         aligned = [np.einsum(f"{term}->{''.join(sorted(term))}", form) for form in forms]
         spread = [extents[index] if index in term else 1 for index in letters]
@@ -174,7 +220,7 @@ def test_construction_and_conversion(seed):
     shape = tuple(pick(rng, EXTENTS[1:]) for _ in range(pick(rng, [1, 2, 2, 3, 4])))
     count = pick(rng, [0, 1, 5, 40, 300, 9000])
     coords = np.array([rng.integers(size, size=count) for size in shape])
-    values = random_array(rng, count, random_dtype(rng), 0.9)
+    values = random_array(rng, count, pick(rng, DTYPES), 0.9)
     expected, pattern = np.zeros(shape, values.dtype), np.zeros(shape, bool)
     np.add.at(expected, tuple(coords), values)
     pattern[tuple(coords)] = True
@@ -183,7 +229,7 @@ def test_construction_and_conversion(seed):
 
     tensor = ss.from_coords(coords, values, shape, format=first)
     check(lambda: ss.from_coords(coords, values, shape, format=first), expected, pattern, [tensor])
-    if first.levels[-1].full:
+    if first.pads:
         pattern = expected != 0
     check(lambda: tensor.asformat(second), expected, pattern, [tensor])
     rebuilt = ss.from_buffers(tensor.format, shape, tensor.buffers)

@@ -7,7 +7,8 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
-from support import DTYPES, assert_same, read_storage
+from storage import read_storage
+from support import DTYPES, assert_same
 
 import sparsum as ss
 from sparsum.array import dispatch
@@ -189,7 +190,7 @@ def test_widths_are_picked_separately(monkeypatch):
     monkeypatch.setattr(types, "NARROW_LIMIT", 63)
     monkeypatch.setattr(dispatch, "_runners", {})
     monkeypatch.setattr(search, "_best", search._best.__wrapped__)
-    monkeypatch.setattr(ss.compiler, "executable", ss.compiler.executable.__wrapped__)
+    monkeypatch.setattr(ss.compiler, "_executable", ss.compiler._executable.__wrapped__)
     column = ss.asarray(np.ones((9, 1)), format="csr")
     assert widths(column) == (4, 4)
     assert widths(column @ column.T) == (8, 4)

@@ -5,7 +5,9 @@ graph -> nest -> loops -> vector -> llvm -> asm
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 
@@ -13,6 +15,7 @@ from sparsum.backend import llvm, machine
 from sparsum.backend.target import Target, host
 from sparsum.errors import ArgumentError
 from sparsum.formats.format import Format
+from sparsum.formats.maps import Digit
 from sparsum.formats.storage import Data, Storage, type_of
 from sparsum.formats.types import PositionsOverflow
 from sparsum.graph.nodes import PINNED, Definition, Index, operand_name
@@ -24,24 +27,40 @@ from sparsum.plan.problem import Operand, Problem, Vectors, rounded
 from sparsum.plan.search import plan
 from sparsum.plan.steps import Plan, Relayout, Settle, Step
 from sparsum.runtime import calls
-from sparsum.runtime.calls import Runner
+from sparsum.runtime.calls import Result, Runner
 from sparsum.runtime.launch import Executable, compiling
 from sparsum.schedule.nest import FindDuplicates, Job, Nest, Sort
 from sparsum.vectorize import vectorize
 
 STAGES = ("graph", "nest", "loops", "vector", "llvm", "asm")
 
+# Whether kernels check every access, as they do while a level is being tested.
+checks_bounds = ContextVar("checks_bounds", default=False)
 
-def vector_loops(job: Job, target: Target) -> Kernel:
-    kernel = vectorize(lower(job), target.masked_memory)
+
+def vector_loops(job: Job, target: Target, checked: bool = False) -> Kernel:
+    kernel = vectorize(lower(job, checked), target.masked_memory)
     verify(kernel)
     return kernel
 
 
-@cache
 def executable(job: Job) -> Executable:
+    return _executable(job, checks_bounds.get())
+
+
+@cache
+def _executable(job: Job, checked: bool) -> Executable:
     with compiling:
-        return Executable(vector_loops(job, host()))
+        return Executable(vector_loops(job, host(), checked))
+
+
+@contextmanager
+def checking_bounds() -> Iterator[None]:
+    token = checks_bounds.set(True)
+    try:
+        yield
+    finally:
+        checks_bounds.reset(token)
 
 
 class Program:
@@ -67,6 +86,9 @@ class Program:
             tuple((index, n and rounded(n - 1) + 1) for index, n in self.extents.items()),
             format,
             Vectors(self.target.vector_bytes, self.target.masked_memory),
+            _ragged(
+                self.extents, [format, *(o.type.format for o in operands if isinstance(o, Storage))]
+            ),
         )
 
     def compile(self) -> Runner:
@@ -77,7 +99,7 @@ class Program:
         if all(isinstance(step.job, Nest) and not step.job.assembles for step in steps):
             return narrow
 
-        def run(*operands: Data) -> Data:
+        def run(*operands: Data) -> Result:
             try:
                 return narrow(*operands)
             except PositionsOverflow:
@@ -109,7 +131,7 @@ class Program:
         if len(steps) == 1:
             return runners[0]
 
-        def run(*operands: Data) -> Data:
+        def run(*operands: Data) -> Result:
             current = list(operands)
             for step, run_step in zip(steps, runners, strict=True):
                 result = run_step(*[current[number] for number in step.operands])
@@ -124,11 +146,20 @@ class Program:
             return calls.relayout(job.axis, self.purpose)
         if isinstance(job, Sort):
             return calls.sort(executable(job), job, self.purpose)
-        extents = self.extents | {new: self.extents[old] for new, old in step.renames}
+        extents = dict(self.extents)
+        for new, old in step.renames:
+            extents[new] = extents[old]
         if isinstance(job, Nest):
             return calls.nest(executable(job), job, extents, self.purpose)
         merge = cache(lambda: self._step_runner(step._replace(job=job.merge)))
         return calls.settle(executable(FindDuplicates(job.source)), job, merge, self.purpose)
+
+
+def _ragged(
+    extents: Mapping[Index, int], formats: Iterable[Format]
+) -> frozenset[tuple[Index, int]]:
+    blocks = {v.divisor for format in formats for v in format.map if isinstance(v, Digit)}
+    return frozenset((index, n) for index, extent in extents.items() for n in blocks if extent % n)
 
 
 def _describe(data: Data) -> Operand:

@@ -37,3 +37,7 @@ class OutOfMemoryError(SparsumError, MemoryError):
 
 class ScalarOverflowError(SparsumError, OverflowError):
     """A Python integer does not fit the type that it is combined with."""
+
+
+class BoundsError(SparsumError, IndexError):
+    """Generated code that checks its accesses was about to leave a buffer."""

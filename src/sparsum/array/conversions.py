@@ -1,160 +1,106 @@
-"""Brings data in from outside, and converts it between formats and element types."""
+"""Converts tensors between formats and element types."""
 
-import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+import math
 
 import numpy as np
 
-from sparsum.array import dispatch, operations
-from sparsum.compiler import executable
-from sparsum.errors import FormatError, ShapeError, UnsupportedTypeError
-from sparsum.formats.format import Format
-from sparsum.formats.storage import Data, Storage, readable
-from sparsum.formats.types import Arrangement, SparseType, list_type
+from sparsum.array import dispatch, operations, values
+from sparsum.array.operands import Broadcast, Content, base_of, element_of, is_sparse
+from sparsum.elements.element import Element, ElementType, numpy_type
+from sparsum.errors import OutOfMemoryError
+from sparsum.formats.format import Format, as_format
+from sparsum.formats.splat import Steps
+from sparsum.formats.storage import Storage
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import INT32, INT64, Array, DType
-from sparsum.schedule.nest import Validate
-
-MAX_RANK = 64
+from sparsum.runtime.calls import Result
+from sparsum.scalar.dtypes import Array, DType
 
 
-def dense_array(obj: Any, dtype: DType | None = None) -> Array:
-    """`obj` as an array that kernels can read, copied only if its layout rules that out."""
-    if isinstance(obj, np.ma.MaskedArray):
-        raise UnsupportedTypeError("a masked array would lose its mask: call filled() first")
-    try:
-        return readable(np.asarray(obj, dtype))
-    except ValueError as error:
-        raise ShapeError(str(error)) from None
+def format_of(content: Content) -> Format:
+    """For a broadcast tensor, the format that it would have if it were stored."""
+    if isinstance(content, Storage):
+        return content.type.format
+    if isinstance(content, Broadcast) and isinstance(content.base, Storage) and is_sparse(content):
+        entries = content.base.counts[-1] * content.repeats
+        return operations.default_format(content.shape, entries).for_rank(content.ndim)
+    return operations.DENSE.for_rank(content.ndim)
 
 
-def checked_shape(shape: Any) -> tuple[int, ...]:
-    try:
-        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-    except TypeError:
-        raise UnsupportedTypeError(f"a shape is a sequence of integers, not {shape!r}") from None
-    if len(sizes) > MAX_RANK or not all(0 <= size < 2**63 for size in sizes):
-        raise ShapeError(
-            f"a shape has at most {MAX_RANK} sizes, each from 0 to 2^63 - 1, not {sizes}"
-        )
-    return sizes
+def convert(content: Content, format: Format, element: Element) -> Result:
+    """`content` stored in this format and element type, which is itself if it already is."""
+    format = format.for_rank(content.ndim)
+    if isinstance(content, Broadcast):
+        if format.is_dense and not is_sparse(content):
+            return convert(values.cast(view(content), content.dtype, copy=True), format, element)
+    elif not content.ndim:
+        return _scalar(content, element)
+    elif format == format_of(content) or (format.is_dense and not is_sparse(content)):
+        return values.recode(content, element)
+    base = base_of(content)
+    drop_zeros = not format.is_dense and (not isinstance(base, Storage) or base.type.format.pads)
+    if drop_zeros and not isinstance(element, ElementType):
+        content = astype(content, element)  # What the cast turns into zero is dropped too.
+    return values.recode(dispatch.run(operations.copy, [content], format, drop_zeros), element)
 
 
-def convert(data: Data, format: Format, dtype: DType) -> Data:
-    """`data` in this format and element type, which is `data` itself if it already is."""
-    format = format.for_rank(data.ndim)
-    if not isinstance(data, Storage):
-        data = cast(data, dtype)
-        return (
-            data if format.is_dense else dispatch.run(operations.copy, [data], format, dtype, True)
-        )
-    same = format == data.type.format
-    if same and dtype == data.dtype:
-        return data
-    if same:
-        return Storage(
-            replace(data.type, dtype=dtype),
-            data.shape,
-            data.arrays,
-            cast(data.values, dtype),
-            data.counts,
-        )
-    drop_zeros = data.type.format.levels[-1].full and not format.is_dense
-    return dispatch.run(operations.copy, [data], format, dtype, drop_zeros)
-
-
-def dense(data: Data, dtype: DType) -> Array:
-    array = convert(data, operations.DENSE, dtype)
+def _scalar(array: Result, element: Element) -> Array:
+    """One value takes a whole word however it is coded, so it is only rounded."""
     assert not isinstance(array, Storage)
-    return array
+    if values.fits_an_array(element):
+        return values.cast(array, numpy_type(element))
+    return values.rounded(array, element).astype(numpy_type(element))
 
 
-def cast(array: Array, dtype: DType, copy: bool = False) -> Array:
-    if copy or dtype != array.dtype:
-        memory.ensure_room(array.size * dtype.itemsize, f"a copy as {dtype}")
-    return array.astype(dtype, copy=copy)
+def astype(content: Content, element: Element) -> Content:
+    """`content` in another element type. A broadcast tensor stays one."""
+    if not isinstance(content, Broadcast):
+        return convert(content, format_of(content), element)
+    if values.same_element(element_of(content), element):
+        return content
+    base = content.base.to_numpy() if isinstance(content.base, Steps) else content.base
+    return Broadcast(convert(base, format_of(base), element), content.shape, content.axes)
 
 
-def from_entries(
-    coordinates: Sequence[Array], values: Array, shape: tuple[int, ...], format: Format
-) -> Data:
-    """The tensor with these entries, which may be in any order. Nothing is kept of the arrays."""
-    for axis, (row, size) in enumerate(zip(coordinates, shape, strict=True)):
-        if row.shape != values.shape:
-            raise ShapeError(
-                f"there are {row.size} coordinates, but values of shape {values.shape}"
-            )
-        # Negative coordinates are huge when read as unsigned, so one pass finds both faults.
-        limit = min(size, 1 << (8 * row.itemsize - (row.dtype.kind == "i")))
-        if row.size and int(row.view(f"u{row.itemsize}").max()) >= limit:
-            outside = row.min() if row.min() < 0 else row.max()
-            raise ShapeError(f"coordinate {outside} is outside axis {axis}, of size {size}")
-    format = format.for_rank(len(shape))
-    if not shape:
-        return np.asarray(values.sum(dtype=values.dtype))
-    if format.is_dense:
-        return convert(
-            from_entries(coordinates, values, shape, Format("coo")), format, values.dtype
-        )
-    width = INT32 if all(row.dtype == INT32 for row in coordinates) else INT64
-    rows = [np.ascontiguousarray(coordinates[axis], width).view() for axis in format.order]
-    type, count = list_type(values.dtype, width, format.order), len(values)
-    arrays = [np.array([0, count], INT64), *rows]
-    listed = Storage(type, shape, arrays, np.ascontiguousarray(values).view(), [count] * len(shape))
-    return dispatch.run(operations.copy, [listed], format, values.dtype, False)
+def dense(content: Content, dtype: DType) -> Array:
+    """The elements as an array, which may be `content` itself or a read-only view."""
+    if isinstance(content, Broadcast) and not is_sparse(content):
+        content = view(content)
+    if not isinstance(content, np.ndarray):
+        content = dispatch.run(operations.copy, [content], operations.DENSE, False)
+    assert not isinstance(content, Storage)
+    return values.cast(content, dtype)
 
 
-def from_arrays(
-    format: Format, shape: tuple[int, ...], arrays: Sequence[Array], values: Array, copy: bool
-) -> Data:
-    """The tensor with these buffers, checked and put in order. Without `copy`, borrows them."""
-    type = SparseType.fitting(format, values.dtype, shape, len(values))
-    given = dict(zip(type.arrays(), arrays, strict=True))
-    type = _with_widths_of(type, given, copy)
-    # The copy comes first: what is checked must be what is kept.
-    narrowed = [
-        _index_array(name, given[name], dtype, copy) for name, dtype in type.arrays().items()
-    ]
-    values = cast(values, values.dtype, copy or not values.flags.c_contiguous).view()
-    unchecked = Storage(type, shape, narrowed, values, [0] * len(shape))
-    *counts, canonical = executable(Validate(type))(unchecked.arguments, "validation")[0].tolist()
-    if canonical:
-        return Storage(type, shape, narrowed, values, counts)
-    unsorted = Storage(replace(type, arrangement=Arrangement.ANY), shape, narrowed, values, counts)
-    return dispatch.run(operations.copy, [unsorted], format, type.dtype, False)
+def unrepeated(content: Broadcast) -> Array:
+    """The elements of a dense broadcast tensor, with one along each axis on which they repeat."""
+    base = content.base
+    if isinstance(base, Steps):
+        memory.ensure_room(base.shape[0] * 8, "a range")
+    return content.aligned(base.to_numpy() if isinstance(base, Steps) else dense(base, base.dtype))
 
 
-def _with_widths_of(type: SparseType, given: Mapping[str, Array], copy: bool) -> SparseType:
-    """Borrowed 64-bit arrays keep their width, since narrowing them would be a copy."""
-    if copy or any(array.dtype != INT64 for array in given.values()):
-        return type
-    return replace(type, positions=INT64, coordinates=INT64)
+def view(content: Broadcast) -> Array:
+    elements = unrepeated(content)
+    try:
+        return np.broadcast_to(elements, content.shape)
+    except ValueError:
+        raise OutOfMemoryError(f"an array of shape {content.shape} needs over 2^63 bytes") from None
 
 
-def _index_array(name: str, array: Array, dtype: DType, copy: bool) -> Array:
-    if array.size and not np.can_cast(array.dtype, dtype):
-        limits = np.iinfo(dtype)
-        for extreme in (int(array.min()), int(array.max())):
-            if not limits.min <= extreme <= limits.max:
-                raise FormatError(
-                    f"invalid buffers: {name} holds {extreme}, which does not fit {dtype}"
-                )
-    return cast(array, dtype, copy or not array.flags.c_contiguous).view()
-
-
-def integers(obj: Any, name: str) -> Array:
-    array = dense_array(obj)
-    if array.dtype.kind in "iu":
-        return array
-    if array.size:
-        raise UnsupportedTypeError(f"{name} must be integers, not {array.dtype}")
-    return array.astype(INT64)
-
-
-def entries_of(storage: Storage) -> tuple[tuple[Array, ...], Array]:
+def entries_of(content: Content) -> tuple[tuple[Array, ...], Array]:
     """The coordinates, by dimension, and the values of the entries, in lexicographic order."""
-    listed = dispatch.run(operations.copy, [storage], Format("coo"), storage.dtype, False)
+    listed = dispatch.run(operations.copy, [content], as_format("coo"), False)
     assert isinstance(listed, Storage)
     return listed.arrays[1:], listed.values
+
+
+def count_entries(content: Content) -> int:
+    if isinstance(content, Broadcast) and isinstance(content.base, Storage):
+        return count_entries(content.base) * content.repeats
+    if not isinstance(content, Storage):
+        return math.prod(content.shape)
+    if content.type.format.is_compact:
+        return content.counts[-1]
+    count = dispatch.run(operations.count_entries, [content])
+    assert not isinstance(count, Storage)
+    return int(count)

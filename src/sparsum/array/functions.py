@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from sparsum import files
-from sparsum.array import arithmetic, conversions, dispatch, operations, scipy_arrays
+from sparsum.array import arithmetic, conversions, dispatch, importing, operations, scipy_arrays
+from sparsum.array.buffers import Buffers, build
+from sparsum.array.operands import broadcast, element_of, is_sparse
 from sparsum.array.tensor import Result, Tensor, data_of, deliver, wrap
-from sparsum.errors import FormatError, ShapeError, UnsupportedTypeError
+from sparsum.elements.element import Element, compute_type
+from sparsum.elements.registry import ElementLike, as_element
+from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
 from sparsum.formats.format import Format, FormatLike, as_format
-from sparsum.formats.storage import Storage
-from sparsum.scalar.dtypes import element_type
+from sparsum.formats.splat import Steps
+from sparsum.formats.storage import readable
 
 
 def asarray(
     obj: Any,
     *,
-    dtype: DTypeLike | None = None,
+    dtype: ElementLike | None = None,
     format: FormatLike | None = None,
     copy: bool | None = None,
 ) -> Tensor:
@@ -32,61 +36,87 @@ def asarray(
     false, which is a promise to leave its buffers alone. A dense array is not copied unless
     `copy` is true.
     """
-    wanted = None if dtype is None else element_type(dtype)
-    format = _optional(format)
+    element, format = _element(dtype), _optional(format)
     if scipy_arrays.is_scipy(obj):
-        return wrap(scipy_arrays.from_scipy(obj, wanted, format, copy is not False), format)
+        return wrap(scipy_arrays.from_scipy(obj, element, format, copy is not False), format)
     if isinstance(obj, Tensor):
-        tensor = obj
+        source = obj
     else:
         format = format or _optional(os.environ.get("SPARSUM_DEFAULT_FORMAT") or None)
-        tensor = Tensor(conversions.dense_array(obj, wanted))
-    format = format or tensor.format
-    source = data_of(tensor)
-    data = conversions.convert(source, format, tensor.dtype if wanted is None else wanted)
-    return wrap(data, format).copy() if copy and data is source else wrap(data, format)
+        source = Tensor(importing.dense_array(obj, element))
+    element = source.element_type if element is None else element
+    if format is None:
+        tensor = source.astype(element)
+    else:
+        tensor = wrap(conversions.convert(data_of(source), format, element), format)
+    return tensor.copy() if copy and data_of(tensor) is data_of(source) else tensor
 
 
 def from_coords(
-    coords: ArrayLike, values: ArrayLike, shape: Sequence[int], *, format: FormatLike | None = None
+    coords: ArrayLike,
+    values: ArrayLike,
+    shape: Sequence[int],
+    *,
+    format: FormatLike | None = None,
+    dtype: ElementLike | None = None,
 ) -> Tensor:
     """A tensor from coordinates of shape `(ndim, n)`, in any order. Duplicates add."""
-    shape, values = conversions.checked_shape(shape), conversions.dense_array(values)
+    shape, element = importing.checked_shape(shape), _element(dtype)
+    given = importing.dense_array(values, element)
     if not np.iterable(coords):
         raise ShapeError(f"coords must have one row for each dimension, not {coords!r}")
-    rows = [conversions.integers(row, "coordinates") for row in coords]
+    rows = [importing.integers(row, "coordinates") for row in coords]
     if len(rows) != len(shape) or any(row.ndim != 1 for row in rows):
         raise ShapeError(f"coords must have shape ({len(shape)}, n), one row for each dimension")
-    if not values.ndim:
-        values = np.broadcast_to(values, rows[0].shape if rows else (1,))
-    format = _optional(format) or operations.default_format(shape, values.size)
-    return wrap(conversions.from_entries(rows, values, shape, format), format)
+    if not given.ndim:
+        given = np.broadcast_to(given, rows[0].shape if rows else (1,))
+    format = _optional(format) or operations.default_format(shape, given.size)
+    element = as_element(given.dtype) if element is None else element
+    return wrap(importing.from_entries(rows, given, shape, format, element), format)
 
 
 def from_buffers(
-    format: FormatLike, shape: Sequence[int], buffers: Mapping[str, ArrayLike] | Sequence[ArrayLike]
+    format: FormatLike, shape: Sequence[int], buffers: Buffers, *, dtype: ElementLike | None = None
 ) -> Tensor:
     """The inverse of `Tensor.buffers`, which may also be given as a sequence in that order.
 
     The buffers are copied and checked. Entries out of order are sorted, and duplicates add.
     """
-    shape = conversions.checked_shape(shape)
-    format = Format(format).for_rank(len(shape))
-    names = [*format.arrays(), "values"]
-    if not isinstance(buffers, Mapping):
-        buffers = dict(zip(names, buffers, strict=True)) if len(buffers) == len(names) else {}
-    if set(buffers) != set(names):
-        raise FormatError(f"{format} needs exactly these buffers: {', '.join(names)}")
-    arrays = [conversions.integers(buffers[name], name) for name in names[:-1]]
-    values = conversions.dense_array(buffers["values"])
-    if any(array.ndim != 1 for array in (*arrays, values)):
-        raise FormatError("invalid buffers: each must have one dimension")
-    if not format.is_dense:
-        return Tensor(conversions.from_arrays(format, shape, arrays, values, copy=True))
-    if values.size != math.prod(shape):
-        raise FormatError(f"invalid buffers: {values.size} values cannot fill shape {shape}")
-    by_level = values.copy().reshape([shape[dimension] for dimension in format.order])
-    return Tensor(by_level.transpose(np.argsort(format.order).tolist()), format)
+    shape = importing.checked_shape(shape)
+    format = as_format(format).for_rank(len(shape))
+    return wrap(build(format, shape, buffers, _element(dtype)), format)
+
+
+def full(
+    shape: int | Sequence[int], fill_value: Any, *, dtype: ElementLike | None = None
+) -> Tensor:
+    """A tensor of one value, which is stored once."""
+    return broadcast_to(asarray(fill_value, dtype=dtype, format="dense", copy=True), shape)
+
+
+def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Tensor:
+    """As `numpy.broadcast_to`. Nothing is stored for the repeats, and a sparse `x` stays sparse."""
+    content = data_of(asarray(x) if scipy_arrays.is_scipy(x) else x)
+    return Tensor(broadcast(readable(content), importing.checked_shape(shape)))
+
+
+def arange(
+    start: float, /, stop: float | None = None, step: float = 1, *, dtype: ElementLike | None = None
+) -> Tensor:
+    """As `numpy.arange`, stored as its first element and its step."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    bounds = importing.dense_array([start, stop, step])
+    if bounds.dtype.kind == "c" or not step or not np.isfinite(bounds).all():
+        raise ArgumentError("a range needs finite real bounds, and a step that is not zero")
+    whole = bounds.dtype.kind != "f"
+    length = -((int(start) - int(stop)) // int(step)) if whole else math.ceil((stop - start) / step)
+    element = bounds.dtype if dtype is None else as_element(dtype)
+    # As in NumPy, the step is the difference of the first two elements in their own type.
+    two = np.array([start, start + step]).astype(compute_type(element))
+    steps = Steps(
+        np.concatenate([two[:1], np.diff(two)]), importing.checked_shape(max(length, 0))[0]
+    )
+    return Tensor(broadcast(steps, steps.shape)).astype(element)
 
 
 def einsum(
@@ -95,7 +125,8 @@ def einsum(
     """As `numpy.einsum`, on tensors, NumPy arrays and SciPy sparse arrays, in one fused kernel."""
     _check_subscripts(subscripts)
     format = out.format if format is None and isinstance(out, Tensor) else _optional(format)
-    result = arithmetic.einsum(subscripts, [data_of(operand) for operand in operands], format)
+    at_least = out.dtype if isinstance(out, Tensor | np.ndarray) else None
+    result = arithmetic.einsum(subscripts, list(map(data_of, operands)), format, at_least)
     return deliver(result, operands, out, format)
 
 
@@ -104,7 +135,8 @@ def source(
 ) -> str:
     """What an `einsum` compiles to, as text.
 
-    `stage` is one of `graph`, `nest`, `loops`, `vector`, `llvm` and `asm`.
+    `stage` is one of `graph`, `nest`, `loops`, `vector`, `llvm` and `asm`. With only arrays
+    for operands, `einsum` calls NumPy in place of this code.
     """
     _check_subscripts(subscripts)
     data = [data_of(operand) for operand in operands]
@@ -116,12 +148,13 @@ def sum(
     x: Any,
     /,
     axis: int | Sequence[int] | None = None,
-    dtype: DTypeLike | None = None,
-    *,
+    dtype: ElementLike | None = None,
+    out: Any = None,
     keepdims: bool = False,
 ) -> Result:
     """As `numpy.sum`."""
-    return deliver(data_of(Tensor(data_of(x)).sum(axis, dtype, keepdims=keepdims)), (x,), None)
+    result = Tensor(data_of(x)).sum(axis, dtype, out, keepdims)
+    return deliver(data_of(result), (x,), None) if out is None else out
 
 
 def load(
@@ -132,7 +165,7 @@ def load(
 ) -> Tensor:
     """Reads a Matrix Market (`.mtx`) or FROSTT (`.tns`) file, which may be gzipped."""
     format = _optional(format)
-    content = files.read(path, None if shape is None else conversions.checked_shape(shape))
+    content = files.read(path, None if shape is None else importing.checked_shape(shape))
     if isinstance(content, files.Entries):
         return from_coords(*content, format=format)
     return asarray(content, format=format or "dense")
@@ -142,11 +175,15 @@ def save(path: str | os.PathLike[str], tensor: Any) -> None:
     """Writes a file of the kind that its extension names. A failure leaves an old file intact."""
     files.check_extension(path)
     data = data_of(tensor)
-    if isinstance(data, Storage):
+    if is_sparse(data):
         coordinates, values = conversions.entries_of(data)
         files.write(path, files.Entries(np.stack(coordinates), values, data.shape))
     else:
-        files.write(path, data)
+        files.write(path, conversions.dense(data, compute_type(element_of(data))))
+
+
+def _element(dtype: ElementLike | None) -> Element | None:
+    return None if dtype is None else as_element(dtype)
 
 
 def _optional(format: FormatLike | None) -> Format | None:

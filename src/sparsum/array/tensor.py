@@ -2,21 +2,39 @@
 
 from __future__ import annotations
 
+import base64
+import html
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from sparsum.array import arithmetic, conversions, dispatch, operations, scipy_arrays
+from sparsum.array import (
+    arithmetic,
+    buffers,
+    conversions,
+    dispatch,
+    importing,
+    operations,
+    picture,
+    scipy_arrays,
+    values,
+)
+from sparsum.array.operands import Broadcast, Content, base_of, element_of, is_sparse
 from sparsum.array.operations import DENSE
+from sparsum.elements.element import Element, ElementType
+from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, AxisError, ShapeError, UnsupportedTypeError
 from sparsum.formats.format import Format, FormatLike, as_format
-from sparsum.formats.storage import Data, Storage
+from sparsum.formats.splat import Steps
+from sparsum.formats.storage import Storage
+from sparsum.runtime import memory
 from sparsum.scalar import operators as ops
-from sparsum.scalar.dtypes import Array, DType, element_type
+from sparsum.scalar.dtypes import Array, DType
 
 # A Tensor, except that a dense result is NumPy's own if any operand was.
 Result: TypeAlias = Any
@@ -31,7 +49,7 @@ def _elementwise(op: ops.Operator, reflected: bool = False) -> Callable[[Tensor,
     return method
 
 
-def _comparison(name: str) -> Callable[[Tensor, Any], Any]:
+def _as_array(name: str) -> Callable[[Tensor, Any], Any]:
     return lambda self, other: getattr(np.asarray(self), name)(other)
 
 
@@ -49,7 +67,7 @@ class Tensor:
     __array_ufunc__ = None
     __array_priority__ = 100.0
 
-    def __init__(self, data: Data, dense_format: Format = DENSE) -> None:
+    def __init__(self, data: Content, dense_format: Format = DENSE) -> None:
         self._data = data
         self._dense_format = dense_format
 
@@ -70,13 +88,15 @@ class Tensor:
         return self._data.dtype
 
     @property
+    def element_type(self) -> Element:
+        """How values are stored: the `dtype` itself, or an `ElementType`."""
+        return element_of(self._data)
+
+    @property
     def format(self) -> Format:
-        data = self._data
-        return (
-            data.type.format
-            if isinstance(data, Storage)
-            else self._dense_format.for_rank(data.ndim)
-        )
+        if is_sparse(self._data):
+            return conversions.format_of(self._data)
+        return self._dense_format.for_rank(self.ndim)
 
     @property
     def fill_value(self) -> Any:
@@ -86,70 +106,69 @@ class Tensor:
     @property
     def nnz(self) -> int:
         """The number of stored entries, including stored zeros."""
-        return len(self._data.values) if isinstance(self._data, Storage) else self.size
+        return conversions.count_entries(self._data)
 
     @property
     def nbytes(self) -> int:
-        data = self._data
-        return (
-            sum(a.nbytes for a in self.buffers.values())
-            if isinstance(data, Storage)
-            else data.nbytes
-        )
+        """The memory in use. A value that is stored once counts once."""
+        base = base_of(self._data)
+        if not isinstance(base, Storage):
+            return (base.numbers if isinstance(base, Steps) else base).nbytes
+        once = base.values[:1] if base.type.uniform else base.values
+        return sum(array.nbytes for array in (*base.arrays, once))
 
     @property
     def buffers(self) -> dict[str, Array]:
         """Read-only views of each level's arrays, such as `positions1`, and of the `values`."""
-        data = self._data
-        if not isinstance(data, Storage):
-            return {"values": _read_only(data.transpose(self.format.order).ravel())}
-        named = zip((*data.type.arrays(), "values"), (*data.arrays, data.values), strict=True)
-        for array in (*data.arrays, data.values):
-            array.flags.writeable = False  # Or else a view of it could be made writeable.
-        return {name: array.view() for name, array in named}
+        return buffers.export(self._data, self.format)
 
     # Conversions
 
     def asformat(self, format: FormatLike) -> Tensor:
         """The same tensor in another format. Zeros of a dense last level are dropped."""
         format = as_format(format)
-        return wrap(conversions.convert(self._data, format, self.dtype), format)
+        return wrap(conversions.convert(self._data, format, self.element_type), format)
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        converted = conversions.convert(self._data, self.format, element_type(dtype))
-        return Tensor(converted, self._dense_format)
+    def astype(self, dtype: ElementLike) -> Tensor:
+        return Tensor(conversions.astype(self._data, as_element(dtype)), self._dense_format)
 
     def copy(self) -> Tensor:
         """A tensor that shares no buffer with this one."""
-        data = self._data
-        if not isinstance(data, Storage):
-            return Tensor(self.to_numpy(), self._dense_format)
-        *arrays, values = (
-            conversions.cast(a, a.dtype, copy=True) for a in (*data.arrays, data.values)
-        )
-        return Tensor(Storage(data.type, data.shape, arrays, values, data.counts))
+        memory.ensure_room(self.nbytes, "a copy")
+        return Tensor(deepcopy(self._data), self._dense_format)
 
     def to_numpy(self) -> Array:
         """A new dense array."""
         dense = conversions.dense(self._data, self.dtype)
-        return conversions.cast(dense, self.dtype, copy=dense is self._data)
+        return values.cast(dense, self.dtype, copy=dense is self._data or not dense.flags.writeable)
 
     def to_scipy(self) -> Any:
-        """A new SciPy sparse array: CSR or CSC for those formats, and otherwise COO."""
+        """A new SciPy sparse array: CSR, CSC, BSR or DIA for those formats, and otherwise COO."""
         return scipy_arrays.to_scipy(self._data)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if isinstance(self._data, Storage):
+        if is_sparse(self._data):
             raise UnsupportedTypeError(
-                "a sparse tensor is never made dense implicitly: call to_numpy()"
+                "a sparse tensor is never made dense implicitly: call to_numpy(); or, to combine "
+                "it with a SciPy array, pass that through sparsum.asarray()"
             )
-        return np.array(_read_only(self._data), dtype=dtype, copy=copy)
+        view = buffers.read_only(conversions.dense(self._data, self.dtype))
+        return np.array(view, dtype=dtype, copy=copy)
+
+    def tolist(self) -> Any:
+        """All the elements, as nested lists of Python objects."""
+        array, element = self.to_numpy(), self.element_type
+        if isinstance(element, ElementType):
+            array = np.asarray(
+                np.frompyfunc(element.to_python, 1, 1)(array.astype(element.compute))
+            )
+        return array.tolist()
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """The only element, as a Python object."""
         if self.size != 1:
             raise ShapeError(f"a tensor of shape {self.shape} is not a single number")
-        return self.to_numpy().item()
+        return np.array(self.tolist(), object).item()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -169,10 +188,24 @@ class Tensor:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        if not isinstance(self._data, Storage):
-            elements = np.array2string(self._data, separator=", ", prefix="Tensor(")
-            return f"Tensor({elements}, dtype={self.dtype})"
-        return f"<Tensor of shape {self.shape}, {self.dtype}, {self.nnz} entries in {self.format}>"
+        data, element = self._data, self.element_type
+        if isinstance(data, np.ndarray):
+            elements = np.array2string(data, separator=", ", prefix="Tensor(")
+            return f"Tensor({elements}, dtype={element})"
+        if isinstance(data, Broadcast):
+            how = "a range" if isinstance(data.base, Steps) else f"broadcast from {data.base.shape}"
+        else:
+            how = f"{self.nnz} entries in {self.format}"
+        return f"<Tensor of shape {self.shape}, {element}, {how}, {self.nbytes} bytes>"
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook, a picture of the pattern."""
+        if not isinstance(self._data, Storage) or not is_sparse(self._data):
+            return None
+        png = base64.b64encode(picture.spy(self._data, 256)).decode()
+        return (
+            f'<p><code>{html.escape(repr(self))}</code></p><img src="data:image/png;base64,{png}">'
+        )
 
     def __format__(self, spec: str) -> str:
         return str(self) if self.ndim else format(self.item(), spec)
@@ -196,13 +229,18 @@ class Tensor:
     def sum(
         self,
         axis: int | Sequence[int] | None = None,
-        dtype: DTypeLike | None = None,
+        dtype: ElementLike | None = None,
         out: Any = None,
         keepdims: bool = False,
     ) -> Result:
         """As `numpy.sum`."""
         axes = tuple(range(self.ndim)) if axis is None else _axes(axis, self.ndim)
-        return deliver(arithmetic.total(self._data, axes, dtype, keepdims), (self,), out)
+        element = None if dtype is None else as_element(dtype)
+        if element is None and isinstance(out, Tensor | np.ndarray):
+            element = as_element(np.promote_types(out.dtype, self.dtype))
+        format = out.format if isinstance(out, Tensor) else None
+        result = arithmetic.total(self._data, axes, element, keepdims, format)
+        return Tensor(result) if out is None else _assign(out, result, "unsafe")
 
     __add__, __radd__ = _elementwise(ops.ADD), _elementwise(ops.ADD, True)
     __sub__, __rsub__ = _elementwise(ops.SUBTRACT), _elementwise(ops.SUBTRACT, True)
@@ -210,6 +248,9 @@ class Tensor:
 
     def __neg__(self) -> Result:
         return elementwise(ops.NEGATIVE, self)
+
+    def __pos__(self) -> Tensor:
+        return Tensor(self._data, self._dense_format)
 
     def __matmul__(self, other: Any) -> Result:
         if type(other) is np.ndarray and type(self._data) is Storage:
@@ -223,10 +264,11 @@ class Tensor:
     def __rmatmul__(self, other: Any) -> Result:
         return matmul(other, self) if _is_operand(other) else NotImplemented
 
-    # Only dense tensors compare, so that `A == B` is never quietly a test of identity.
-    __eq__, __ne__ = _comparison("__eq__"), _comparison("__ne__")
-    __lt__, __le__ = _comparison("__lt__"), _comparison("__le__")
-    __gt__, __ge__ = _comparison("__gt__"), _comparison("__ge__")
+    # These are for dense tensors only. Without them, `A == B` would be a test of identity.
+    __truediv__, __rtruediv__ = _as_array("__truediv__"), _as_array("__rtruediv__")
+    __eq__, __ne__ = _as_array("__eq__"), _as_array("__ne__")
+    __lt__, __le__ = _as_array("__lt__"), _as_array("__le__")
+    __gt__, __ge__ = _as_array("__gt__"), _as_array("__ge__")
     __hash__ = None  # type: ignore[assignment]
 
 
@@ -240,49 +282,50 @@ def elementwise(op: ops.Operator, *operands: Any) -> Result:
     result = arithmetic.elementwise(op, weak)
     # Sparse plus a broadcast dense operand is a Tensor, so that it need not stay dense.
     stretched = any(isinstance(o, np.ndarray) and o.shape != result.shape for o in weak)
-    if stretched and any(isinstance(o, Storage) for o in weak):
+    if stretched and any(isinstance(o, Storage | Broadcast) and is_sparse(o) for o in weak):
         return Tensor(result)
     return deliver(result, operands, None)
 
 
-def data_of(obj: Any) -> Data:
+def data_of(obj: Any) -> Content:
     """What a kernel reads for an operand. Arrays from outside are borrowed."""
     if isinstance(obj, Tensor):
         return obj._data
     if type(obj) is np.ndarray:
         return obj
     if scipy_arrays.is_scipy(obj):
-        return scipy_arrays.from_scipy(obj, None, None, copy=False)
-    return conversions.dense_array(obj)
+        return scipy_arrays.lend(obj)
+    return importing.dense_array(obj)
 
 
-def wrap(data: Data, format: Format | None) -> Tensor:
+def wrap(data: Content, format: Format | None) -> Tensor:
     """`data` as a tensor, which remembers the level order that was asked of a dense one."""
     return Tensor(data, format) if format is not None and format.is_dense else Tensor(data)
 
 
 def deliver(
-    result: Data, operands: Sequence[Any], out: Any, format: Format | None = None
+    result: Content, operands: Sequence[Any], out: Any, format: Format | None = None
 ) -> Result:
     """Hands over a result that is complete, which is why `out` may alias an operand."""
     if out is not None:
-        return _assign(out, result)
-    if not isinstance(result, Storage):
+        return _assign(out, result, "same_kind")
+    if not is_sparse(result):
         for operand in operands:
             if isinstance(operand, np.ndarray):
-                return result if result.ndim else result[()]
+                array = result if isinstance(result, np.ndarray) else Tensor(result).to_numpy()
+                return array if array.ndim else array[()]
     return wrap(result, format)
 
 
-def _assign(out: Any, result: Data) -> Any:
+def _assign(out: Any, result: Content, casting: Any) -> Any:
     if not isinstance(out, Tensor | np.ndarray):
         raise UnsupportedTypeError(f"out must be a Tensor or an ndarray, not {type(out).__name__}")
     if out.shape != result.shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has {result.shape}")
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+    if not np.can_cast(result.dtype, out.dtype, casting):
         raise UnsupportedTypeError(f"a result of {result.dtype} cannot be written to {out.dtype}")
     if isinstance(out, Tensor):
-        out._data = conversions.convert(result, out.format, out.dtype)
+        out._data = conversions.convert(result, out.format, out.element_type)
     elif not out.flags.writeable:
         raise ArgumentError("out is read-only")
     else:
@@ -304,9 +347,3 @@ def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
         raise ArgumentError(str(error)) from None
     except TypeError:
         raise UnsupportedTypeError(f"axes must be integers, not {axes!r}") from None
-
-
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -12,6 +12,7 @@ from sparsum.backend.llvm_values import POINTER, WORD, Register, Type, ValueWrit
 from sparsum.backend.target import Target
 from sparsum.loops import expressions as ex
 from sparsum.loops import statements as st
+from sparsum.scalar.dtypes import INDEX
 
 KERNEL = "sparsum_kernel"
 ALLOCATE = "sparsum_allocate"
@@ -95,7 +96,7 @@ class _FunctionWriter(ValueWriter):
         self.module = module
         self.stack: list[str] = []
         self.exits: dict[st.Label, str] = {}
-        for reserved in ("context", "sink", "t"):
+        for reserved in ("context", "sink"):
             self.fresh(reserved)
 
     def parameter(self, name: ex.Var | ex.Memory) -> Register:
@@ -240,7 +241,8 @@ class _FunctionWriter(ValueWriter):
     def emit_allocate(self, allocate: st.Allocate) -> None:
         number = Register(WORD, str(len(self.module.allocations)))
         self.module.allocations.append(allocate)
-        data = self.call(POINTER, ALLOCATE, _CONTEXT, number, self.value(allocate.count))
+        count, zeroed = map(self.value, (allocate.count, ex.cast(allocate.zeroed, INDEX)))
+        data = self.call(POINTER, ALLOCATE, _CONTEXT, number, count, zeroed)
         self.return_if(self.binary("icmp eq", data, zero(POINTER)), Register(WORD, "-1"))
         self.bound[allocate.memory] = data
 

@@ -4,6 +4,8 @@ A bool is an `i1` in registers and a byte in memory. Complex lanes are pairs in 
 real numbers, as they are in memory. Nothing assumes alignment, since NumPy does not promise it.
 """
 
+import hashlib
+import re
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,6 +26,7 @@ _INSTRUCTIONS = {
     ops.MULTIPLY: ("and", "mul", "mul", "fmul"),
     ops.QUOTIENT: ("", "sdiv", "udiv", "fdiv"),
     ops.REMAINDER: ("", "srem", "urem", ""),
+    ops.RINT: ("", "", "", "@roundeven"),
     ops.MINIMUM: ("and", "@smin", "@umin", "@minimum"),
     ops.MAXIMUM: ("or", "@smax", "@umax", "@maximum"),
     ops.AND: ("and", "and", "and", ""),
@@ -94,10 +97,10 @@ class ValueWriter:
         self.apart: dict[ex.Expr, list[Register]] = {}
 
     def fresh(self, hint: str) -> str:
-        return "%" + self.names.fresh(hint)
+        return "%" + self.names.fresh(re.sub(r"\W|^(?=\d)", "_", hint, flags=re.ASCII))
 
     def write(self, type: Type, instruction: str) -> Register:
-        register = Register(type, f"%t.{len(self.lines)}")
+        register = Register(type, f"%.{len(self.lines)}")
         self.lines.append(f"  {register.name} = {instruction}")
         return register
 
@@ -122,6 +125,8 @@ class ValueWriter:
                 return self.apply(node.op, node.args[0].dtype, *map(self.value, node.args))
             case ex.Cast(args=(source,)):
                 return self.convert(self.value(source), source.dtype, node.dtype)
+            case ex.Bitcast(args=(source,)):
+                return self.write(type, f"bitcast {self.value(source)} to {type}")
             case ex.Select():
                 return self.select(*map(self.value, node.args))
             case ex.Splat(args=(scalar,)):
@@ -156,7 +161,7 @@ class ValueWriter:
             return self.complex_product(*args)
         instruction = _INSTRUCTIONS[op][min("biufc".index(dtype.kind), 3)]
         if instruction.startswith("@"):
-            zero_is_defined = [zero(Type("i1"))] if len(args) == 1 else []
+            zero_is_defined = [zero(Type("i1"))] if instruction in ("@cttz", "@ctlz") else []
             intrinsic = f"llvm.{instruction[1:]}.{first.type.suffix}"
             return self.call(first.type, intrinsic, *args, *zero_is_defined)
         result = self.binary(instruction, *args)
@@ -249,9 +254,19 @@ class ValueWriter:
 
     # Memory
 
-    def pointer(self, memory: ex.Memory, index: Register) -> Register:
+    def base(self, memory: ex.Memory) -> Register:
+        if memory.constant is None:
+            return self.bound[memory]
+        name = "@table." + hashlib.sha256(memory.constant).hexdigest()[:16]
+        contents = "".join(f"\\{byte:02x}" for byte in memory.constant)
+        self.declarations[
+            f'{name} = internal constant [{len(memory.constant)} x i8] c"{contents}"'
+        ] = None
+        return Register(POINTER, name)
+
+    def pointer(self, memory: ex.Memory, index: Register, base: Register | None = None) -> Register:
         element = f"[{memory.dtype.itemsize} x i8]"
-        return self.write(POINTER, f"getelementptr {element}, {self.bound[memory]}, {index}")
+        return self.write(POINTER, f"getelementptr {element}, {base or self.base(memory)}, {index}")
 
     def place(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr, instead: str) -> Register:
         """The first address accessed. A masked scalar is sent `instead` where its mask fails."""
@@ -292,16 +307,21 @@ class ValueWriter:
     def gather(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr) -> Register:
         """One scalar load for each lane: gather instructions are slower on many processors.
 
-        Idle lanes read element 0, which exists because some lane is always active.
+        Idle lanes read element 0, which exists unless all are idle.
         """
         indices, apart = self.value(index), self.apart.get(index)
         bits = None if ex.is_true(mask) else self.value(mask)
+        base = self.base(memory)
         if bits is not None:
             indices, apart = self.select(bits, indices, zero(indices.type)), None
+            some = self.call(Type("i1"), f"llvm.vector.reduce.or.{bits.type.suffix}", bits)
+            base = self.select(some, base, Register(POINTER, "@zeros"))
         element = type_of(memory.dtype, in_memory=True)
         vector = zero(Type(element.scalar, element.count * index.lanes))
         for lane in range(index.lanes):
-            pointer = self.pointer(memory, apart[lane] if apart else self.shuffle(indices, [lane]))
+            pointer = self.pointer(
+                memory, apart[lane] if apart else self.shuffle(indices, [lane]), base
+            )
             loaded = self.write(element, f"load {element}, {pointer}, align 1")
             for part in range(element.count):
                 scalar = self.shuffle(loaded, [part]) if element.count > 1 else loaded
@@ -313,12 +333,25 @@ class ValueWriter:
         type = type_of(memory.dtype, index.lanes, in_memory=True)
         if type != value.type:
             value = self.write(type, f"zext {value} to {type}")
+        if index.lanes > 1 and not isinstance(index, ex.Ramp):
+            self.scatter(memory, self.value(index), self.value(mask), value)
+            return
         pointer = self.place(memory, index, mask, "%sink")
         if index.lanes == 1 or ex.is_true(mask):
             self.lines.append(f"  store {value}, {pointer}, align 1")
         else:
             bits = self.stretch(self.value(mask), type.count)
             self.call(None, f"llvm.masked.store.{type.suffix}.p0", value, pointer, bits)
+
+    def scatter(
+        self, memory: ex.Memory, indices: Register, bits: Register, value: Register
+    ) -> None:
+        width = value.type.count // indices.type.count
+        for lane in range(indices.type.count):
+            pointer = self.pointer(memory, self.shuffle(indices, [lane]))
+            pointer = self.select(self.shuffle(bits, [lane]), pointer, Register(POINTER, "%sink"))
+            element = self.shuffle(value, range(lane * width, (lane + 1) * width))
+            self.lines.append(f"  store {element}, {pointer}, align 1")
 
 
 def _constant(value: complex, dtype: DType) -> Register:

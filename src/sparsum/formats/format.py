@@ -1,54 +1,35 @@
-"""A format: one level for each dimension, and the order in which the dimensions are stored."""
+"""A format: levels, and the map from the tensor's dimensions to them."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache, lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from sparsum.errors import FormatError
-from sparsum.formats.compressed import Compressed
-from sparsum.formats.dense import Dense
+from sparsum.formats import maps, spelling
 from sparsum.formats.level import Holds, Level
-from sparsum.formats.singleton import Singleton
+from sparsum.formats.spelling import Layout
+from sparsum.formats.traits import Traits, traits_of
 
-FormatLike: TypeAlias = "Format | str | Sequence[str | Level]"
-
-_LEVELS: dict[str, Level] = {
-    repr(level): level
-    for level in (Dense(), Compressed(), Compressed(True), Singleton(), Singleton(True))
-}
-
-
-def _coo(rank: int) -> tuple[Level, ...]:
-    if rank < 2:
-        return (Compressed(),) * rank
-    return (Compressed(True), *(Singleton(True),) * (rank - 2), Singleton())
-
-
-_MATRIX_FORMATS: dict[str, tuple[tuple[Level, ...], tuple[int, ...]]] = {
-    "csr": ((Dense(), Compressed()), (0, 1)),
-    "csc": ((Dense(), Compressed()), (1, 0)),
-    "dcsr": ((Compressed(), Compressed()), (0, 1)),
-    "dcsc": ((Compressed(), Compressed()), (1, 0)),
-}
-_FORMATS_OF_ANY_RANK: dict[str, Callable[[int], tuple[Level, ...]]] = {
-    "dense": lambda rank: (Dense(),) * rank,
-    "coo": _coo,
-    "csf": lambda rank: (Compressed(),) * rank,
-}
+FormatLike: TypeAlias = "Format | str | Sequence[str | Level] | Layout"
 
 
 class Format:
     """How a tensor is stored.
 
-    `spec` is a name such as `"csr"`, or one level for each dimension, outermost first. Level `l`
-    stores dimension `order[l]`. Widths are in bits; one that is not given is picked to fit.
-    `"dense"`, `"coo"` and `"csf"` take their rank from the tensor that they are used for.
+    `spec` is a name such as `"csr"`; or one level for each dimension, outermost first; or a map in
+    MLIR's syntax. `order` lists the dimensions in the order in which they are stored. Widths are
+    in bits, and one that is not given is picked to fit. Names such as `"dense"`, `"coo"` and
+    `"csf"` take their rank from the tensor that they are used for.
     """
 
-    is_dense: bool  # Whether every element is stored.
+    pos_width: int | None
+    crd_width: int | None
+    _layout: Layout
+    is_dense: bool  # Whether every element is stored, as in an array.
     key: Hashable  # Tells apart formats that `==` does not, such as `"csf"` and `"dcsr"`.
 
     def __init__(
@@ -62,47 +43,47 @@ class Format:
         if isinstance(spec, Format):
             pos_width = spec.pos_width if pos_width is None else pos_width
             crd_width = spec.crd_width if crd_width is None else crd_width
-            order = spec.order if order is None and spec._family is None else order
-            spec = spec._family or spec.levels
-        self._widths = _width(pos_width), _width(crd_width)
+            spec = spec._family or spec._layout
+        self.pos_width, self.crd_width = _width(pos_width), _width(crd_width)
         self._family: str | None = None
-        if isinstance(spec, str):
-            name = spec.strip().lower()
-            if name in _MATRIX_FORMATS:
-                spec, usual = _MATRIX_FORMATS[name]
-                order = usual if order is None else order
-            elif name not in _FORMATS_OF_ANY_RANK:
-                known = ", ".join([*_MATRIX_FORMATS, *_FORMATS_OF_ANY_RANK])
-                raise FormatError(f"unknown format {spec!r}: use {known}, or a tuple of levels")
-            elif order is None:
-                self._family, self.is_dense, self.key = name, name == "dense", (name, self._widths)
+        if isinstance(spec, str) and (name := spelling.compact(spec).lower()) in spelling.FAMILIES:
+            if order is None:
+                self._family, self.is_dense = name, name == "dense"
+                self.key = (name, pos_width, crd_width)
                 return
-            else:
-                spec = _FORMATS_OF_ANY_RANK[name](len(order))
-        if not isinstance(spec, Sequence):
-            raise FormatError(f"a format is a name or a sequence of levels, not {spec!r}")
-        self._levels = tuple(map(_level, spec))
-        self._order = _permutation(order, len(self._levels))
-        self.is_dense = all(level.full for level in self._levels)
-        self.key = (self._levels, self._order, self._widths)
+            spec = spelling.FAMILIES[name](np.size(order))
+        self._layout = _reordered(_invertible(_layout_of(spec)), order)
+        self.is_permutation = all(isinstance(variable, int) for variable in self.map)
+        self.is_dense = self.is_permutation and all(map(_is_plain_dense, self.levels))
+        self.key = (self._layout, pos_width, crd_width)
 
     @property
     def levels(self) -> tuple[Level, ...]:
-        if self._family is not None:
-            raise FormatError(f"{self._family} has no levels until for_rank() gives it a rank")
-        return self._levels
+        return self._ranked.levels
+
+    @property
+    def map(self) -> tuple[maps.Variable, ...]:
+        """What each level's coordinate is, in terms of the numbers of the dimensions."""
+        return self._ranked.map
 
     @property
     def order(self) -> tuple[int, ...]:
-        return self._order if self.levels else ()
+        """The dimensions, in the order in which the levels first mention them."""
+        return _order(self.map)
 
     @property
-    def pos_width(self) -> int | None:
-        return self._widths[0]
+    def rank(self) -> int:
+        return len(self.order)
 
     @property
-    def crd_width(self) -> int | None:
-        return self._widths[1]
+    def _ranked(self) -> Layout:
+        if self._family is not None:
+            raise FormatError(f"{self._family} has no levels until for_rank() gives it a rank")
+        return self._layout
+
+    @property
+    def traits(self) -> tuple[Traits, ...]:
+        return traits_of(self.levels)
 
     @property
     def groups(self) -> tuple[range, ...]:
@@ -116,10 +97,28 @@ class Format:
         return tuple(groups)
 
     @property
+    def pads(self) -> bool:
+        """Whether it may store zeros that it was not given."""
+        return not self.levels or self.levels[-1].pads
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether each value is an entry, with no holes between them."""
+        return all(traits.compact for traits in self.traits) and (
+            self.is_permutation or not self.pads
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether any loop nest can read and write it as it stands."""
+        simple = (t.compact and t.shareable and t.mergeable for t in self.traits)
+        return self.is_permutation and all(simple)
+
+    @property
     def holds_any_pattern(self) -> bool:
-        """Whether every set of coordinates can be stored without adding or losing one."""
-        heads = [self.levels[group.start] for group in self.groups]
-        return bool(heads) and not heads[-1].full and all(level.branches for level in heads)
+        """Whether every set of coordinates can be stored without adding, losing or refusing one."""
+        heads = (self.traits[group.start] for group in self.groups)
+        return not self.pads and not any("require" in traits.asks for traits in heads)
 
     def arrays(self) -> dict[str, Holds]:
         """The index arrays of all levels, named as in `Tensor.buffers`."""
@@ -129,12 +128,16 @@ class Format:
             for name, holds in level.arrays().items()
         }
 
+    def sizes(self, shape: Sequence[Any]) -> list[Any]:
+        """The extent of each level, for a shape of numbers or of traced values."""
+        return [maps.extent_of(variable, shape.__getitem__) for variable in self.map]
+
     def for_rank(self, rank: int) -> Format:
         """This format for a tensor with `rank` dimensions."""
         if self._family is not None:
-            return _with_rank(self._family, rank, *self._widths)
-        if len(self.levels) != rank:
-            raise FormatError(f"{self} has {len(self.levels)} levels, but the tensor has {rank}")
+            return _with_rank(self._family, rank, self.pos_width, self.crd_width)
+        if self.rank != rank:
+            raise FormatError(f"{self} stores {self.rank} dimensions, but the tensor has {rank}")
         return self
 
     def transposed(self, axes: Sequence[int]) -> Format:
@@ -143,56 +146,53 @@ class Format:
 
     @property
     def name(self) -> str | None:
-        """The usual name of these levels in this order, if they have one."""
-        if self._family is not None:
-            return self._family
-        rank = len(self.levels)
-        known = {
-            n: (levels(rank), tuple(range(rank))) for n, levels in _FORMATS_OF_ANY_RANK.items()
-        }
-        # A later name wins, so one compressed level is csf, and two are dcsr.
-        names = {layout: name for name, layout in (known | _MATRIX_FORMATS).items()}
-        return names.get((self.levels, self.order)) if rank else "dense"
+        """The usual name of this format, if it has one."""
+        return self._family or _name(self._layout, self.rank)
 
     def __eq__(self, other: object) -> bool:
-        """Names compare too: `t.format == "csr"`."""
-        if isinstance(other, str) and other in (*_MATRIX_FORMATS, *_FORMATS_OF_ANY_RANK):
-            other = Format(other)
+        """Text compares too: `t.format == "csr"`."""
+        if isinstance(other, str):
+            try:
+                other = as_format(other)
+            except FormatError:
+                return False
         if not isinstance(other, Format):
             return NotImplemented
         if self._family is None and other._family is not None:
-            return self.key == other.for_rank(len(self.levels)).key
+            return self.key == other.for_rank(self.rank).key
         if other._family is None and self._family is not None:
             return other == self
         return self.key == other.key
 
     def __hash__(self) -> int:
         # A format without a rank equals its forms of every rank, so little can be hashed.
-        return hash(self._widths)
+        return hash((self.is_dense, self.pos_width, self.crd_width))
 
     def __repr__(self) -> str:
-        spec = self.name or tuple(map(repr, self.levels))
-        return f"Format({', '.join([repr(spec), *self._options()])})"
+        return f"Format({', '.join([repr(self._text), *self._widths])})"
 
     def __str__(self) -> str:
-        spec = self.name or f"({', '.join(map(repr, self.levels))})"
-        return " ".join([spec, *self._options()])
+        return " ".join([self._text, *self._widths])
 
-    def _options(self) -> list[str]:
-        reordered = self.name is None and list(self.order) != sorted(self.order)
-        order = self.order if reordered else None
-        options = {"order": order, "pos_width": self.pos_width, "crd_width": self.crd_width}
-        return [f"{name}={value}" for name, value in options.items() if value is not None]
+    @property
+    def _text(self) -> str:
+        return self.name or spelling.write_map(self._layout, self.rank)
+
+    @property
+    def _widths(self) -> list[str]:
+        widths = {"pos_width": self.pos_width, "crd_width": self.crd_width}
+        return [f"{name}={bits}" for name, bits in widths.items() if bits]
 
 
 def as_format(spec: FormatLike) -> Format:
     """`Format(spec)`, without building one again for a format or a name."""
     if isinstance(spec, Format):
         return spec
-    return _named(spec) if isinstance(spec, str) else Format(spec)
+    return _named(spec) if isinstance(spec, str) and "->" not in spec else Format(spec)
 
 
 _named = lru_cache(Format)
+_name = lru_cache(spelling.name_of)
 
 
 @cache
@@ -200,23 +200,54 @@ def _with_rank(family: str, rank: int, pos_width: int | None, crd_width: int | N
     return Format(family, order=range(rank), pos_width=pos_width, crd_width=crd_width)
 
 
-def _level(spec: str | Level) -> Level:
-    if isinstance(spec, Level):
+def _is_plain_dense(level: Level) -> bool:
+    return level.full and level.ordered and not level.arrays()
+
+
+def _layout_of(spec: object) -> Layout:
+    if isinstance(spec, Layout):
         return spec
-    if isinstance(spec, str) and (level := _LEVELS.get(re.sub(r"\s", "", spec))):
-        return level
-    raise FormatError(f"unknown level {spec!r}: use {', '.join(_LEVELS)}, or a Level object")
+    if isinstance(spec, str):
+        return spelling.read(spec)
+    if not isinstance(spec, Sequence):
+        raise FormatError(f"a format is a name, a sequence of levels or a map, not {spec!r}")
+    return Layout(spelling.read_levels(spec), tuple(range(len(spec))))
 
 
-def _permutation(order: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+@lru_cache
+def _order(variables: tuple[maps.Variable, ...]) -> tuple[int, ...]:
+    # Of a difference, the subtracted dimension comes first, so that DIA's order is (0, 1).
+    return tuple(dict.fromkeys(d for v in variables for d in maps.dimensions_of(v)[::-1]))
+
+
+def _invertible(layout: Layout) -> Layout:
+    """`layout`, if the levels say where each entry is, and none of them says it again."""
+    dimensions = _order(layout.map)
+    deductions = list(maps.deduce(layout.map, dimensions))
+    used = [
+        source
+        for deduction in deductions
+        for source in deduction.sources
+        if not isinstance(source, int)
+    ]
+    plain = [variable for variable in layout.map if isinstance(variable, int)]
+    if len(plain) + len(deductions) != len(dimensions) or len(plain) + len(used) != len(layout.map):
+        text = spelling.write_map(layout, len(dimensions))
+        raise FormatError(f"the levels of {text} must determine each dimension exactly once")
+    return layout
+
+
+def _reordered(layout: Layout, order: Sequence[int] | None) -> Layout:
     if order is None:
-        return tuple(range(rank))
-    if sorted(order) != list(range(rank)):
-        raise FormatError(f"order {tuple(order)} must name each of {rank} dimensions once")
-    return tuple(map(int, order))
+        return layout
+    current = _order(layout.map)
+    if not isinstance(order, Iterable) or sorted(order) != sorted(current):
+        raise FormatError(f"order {order} must name each of {len(current)} dimensions once")
+    names = [int(order[current.index(dimension)]) for dimension in range(len(current))]
+    return Layout(layout.levels, tuple(maps.renamed(variable, names) for variable in layout.map))
 
 
 def _width(bits: int | None) -> int | None:
-    if bits not in (None, 8, 16, 32, 64):
+    if bits is not None and (isinstance(bits, float) or bits not in (8, 16, 32, 64)):
         raise FormatError(f"an index width is 8, 16, 32 or 64 bits, not {bits!r}")
     return bits

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from functools import cache
 from itertools import count
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from sparsum.elements.element import Element, ElementType, compute_type
+from sparsum.elements.registry import as_element
 from sparsum.errors import FormatError
 from sparsum.formats.format import Format
 from sparsum.formats.level import Holds
+from sparsum.formats.maps import Variable, renamed
+from sparsum.formats.spelling import Layout, read_levels
 from sparsum.scalar.dtypes import INT32, INT64, Array, DType
-
-T = TypeVar("T")
 
 # The largest index that is stored in 32 bits when the format leaves the width open.
 NARROW_LIMIT = 2**31 - 1
@@ -37,55 +39,64 @@ class Arrangement(Enum):
     ANY = "unsorted"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SparseType:
+    """With `uniform`, every value is the same, and is stored once."""
+
     format: Format
-    dtype: DType
+    element: Element
     positions: DType
     coordinates: DType
     arrangement: Arrangement = Arrangement.CANONICAL
+    uniform: bool = False
     # A number that equal types share, which is far quicker to hash than they are.
     token: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        key = (self.format.key, self.dtype, self.positions, self.coordinates, self.arrangement)
+        # A dtype will try to compare itself with anything, so the kind of element comes first.
+        key = (self.format.key, type(self.element), *self.__reduce__()[1][1:])
         object.__setattr__(self, "token", _tokens.setdefault(key, next(_numbers)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SparseType) and self.token == other.token
 
     def __hash__(self) -> int:
         return self.token
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SparseType, (
-            self.format,
-            self.dtype,
-            self.positions,
-            self.coordinates,
-            self.arrangement,
-        )
+        return SparseType, tuple(getattr(self, f.name) for f in fields(self) if f.init)
 
     @classmethod
     def fitting(
-        cls, format: Format, dtype: DType, shape: Sequence[int], entries: int
+        cls, format: Format, element: Element, shape: Sequence[int], entries: int
     ) -> SparseType:
         """The type with the format's own widths, or else the narrowest that are enough."""
-        listed = [
-            shape[d] for d, level in zip(format.order, format.levels, strict=True) if not level.full
-        ]
+        sizes = zip(format.sizes(shape), format.levels, strict=True)
+        largest = max(
+            (size - 1 for size, level in sizes if level.arrays() or not level.full), default=0
+        )
         positions = _index_type(format.pos_width, entries)
-        return cls(format, dtype, positions, _index_type(format.crd_width, max(listed, default=0)))
+        return cls(format, element, positions, _index_type(format.crd_width, largest))
+
+    @property
+    def dtype(self) -> DType:
+        """The type of a value once it is loaded."""
+        return compute_type(self.element)
 
     @cache  # noqa: B019 (types are never freed anyway)
     def transposed(self, axes: tuple[int, ...]) -> SparseType:
         return replace(self, format=self.format.transposed(axes))
 
     def index_type(self, holds: Holds) -> DType:
-        return self.positions if holds == "positions" else self.coordinates
+        widths = {"positions": self.positions, "coordinates": self.coordinates}
+        return widths[holds] if holds in widths else np.dtype(holds)
 
     def arrays(self) -> dict[str, DType]:
         return {name: self.index_type(holds) for name, holds in self.format.arrays().items()}
 
-    def by_level(self, by_dimension: Sequence[T]) -> tuple[T, ...]:
-        return tuple(by_dimension[dimension] for dimension in self.format.order)
+    def by_level(self, indices: Sequence[str]) -> tuple[Variable, ...]:
+        """What each level's coordinate is, when the dimensions have these indices."""
+        return tuple(renamed(variable, indices) for variable in self.format.map)
 
     def has_runs(self, level: int) -> bool:
         """Whether neighbouring slots can hold one coordinate, and must be read as one entry."""
@@ -97,36 +108,50 @@ class SparseType:
 
     def __str__(self) -> str:
         note = "" if self.arrangement is Arrangement.CANONICAL else f", {self.arrangement.value}"
-        return f"{self.dtype} {self.format}{note}"
+        return f"{self.element} {self.format}{note}" + ", one value" * self.uniform
 
 
 @dataclass(frozen=True)
 class DenseType:
-    """An array with any strides. Elements are adjacent along `unit_axis`, if there is one."""
+    """An array with any strides. Elements are adjacent along `unit_axis`, if there is one.
 
-    dtype: DType
+    A `stepped` vector is given as its first element and the step to each next one.
+    """
+
+    element: Element
     ndim: int
     unit_axis: int | None
+    stepped: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return compute_type(self.element)
+
+    @property
+    def itemsize(self) -> int:
+        return (
+            self.element.unit if isinstance(self.element, ElementType) else self.element
+        ).itemsize
 
     @classmethod
     def of(cls, array: Array) -> DenseType:
         # An axis of one element has no stride to speak of, so it is the last choice.
         axes = sorted(range(array.ndim), key=lambda axis: (array.shape[axis] <= 1, -axis))
         adjacent = (a for a in axes if array.strides[a] == array.itemsize or array.shape[a] <= 1)
-        return cls(array.dtype, array.ndim, next(adjacent, None))
+        return cls(as_element(array.dtype), array.ndim, next(adjacent, None))
 
     def __str__(self) -> str:
-        return f"{self.dtype} dense"
+        return f"{self.element} {'stepped' if self.stepped else 'dense'}"
 
 
 OperandType: TypeAlias = SparseType | DenseType
 
 
 @cache
-def list_type(dtype: DType, coordinates: DType, order: tuple[int, ...]) -> SparseType:
+def list_type(dtype: DType, coordinates: DType, map: tuple[Variable, ...]) -> SparseType:
     """The type of a plain list of entries, in any order and with duplicates."""
-    levels = ["compressed(nonunique)", *["singleton(nonunique)"] * (len(order) - 1)]
-    return SparseType(Format(levels, order=order), dtype, INT64, coordinates, Arrangement.ANY)
+    levels = read_levels(["compressed(nonunique)", *["singleton(nonunique)"] * (len(map) - 1)])
+    return SparseType(Format(Layout(levels, map)), dtype, INT64, coordinates, Arrangement.ANY)
 
 
 def _index_type(fixed_bits: int | None, largest: int) -> DType:

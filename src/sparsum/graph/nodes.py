@@ -35,9 +35,6 @@ class Node:
         """The distinct accesses, from left to right."""
         return tuple(dict.fromkeys(node for node in self.walk() if isinstance(node, Access)))
 
-    def mentions(self, index: Index) -> bool:
-        return any(index in access.indices for access in self.accesses)
-
 
 @dataclass(frozen=True)
 class Access(Node):
@@ -73,6 +70,14 @@ class Nonzero(Node):
 
     def __str__(self) -> str:
         return f"nonzero({self.args[0]})"
+
+
+@dataclass(frozen=True)
+class Pattern(Node):
+    """One wherever its argument is stored."""
+
+    def __str__(self) -> str:
+        return f"pattern({self.args[0]})"
 
 
 @dataclass(frozen=True)

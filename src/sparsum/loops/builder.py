@@ -80,10 +80,16 @@ def update(target: Var, value: Value, op: Operator = ops.ADD) -> None:
 class Buffer:
     """A memory from some offset on, with subscripts that load and store."""
 
-    def __init__(self, memory: Memory, offset: Value = 0) -> None:
+    def __init__(self, memory: Memory, offset: Value = 0, length: Expr | None = None) -> None:
         self.memory = memory
         self.dtype = memory.dtype
         self.offset = offset
+        self._length = length
+
+    @property
+    def length(self) -> Expr:
+        assert self._length is not None, "only whole arrays have a length"
+        return self._length
 
     def load(self, index: Value, mask: Expr = TRUE) -> Expr:
         """The element, in the stored type."""
@@ -109,10 +115,10 @@ class Buffer:
         return self.offset + cast(index, INDEX)
 
 
-def allocate(name: str, dtype: DType, count: Value, zeroed: bool = False) -> Buffer:
-    memory = Memory(name, dtype)
-    emit(st.Allocate(memory, expr(count), zeroed))
-    return Buffer(memory)
+def allocate(name: str, dtype: DType, count: Value, zeroed: Expr | bool = False) -> Buffer:
+    memory, length = Memory(name, dtype), let("length", count)
+    emit(st.Allocate(memory, length, expr(zeroed)))
+    return Buffer(memory, length=length)
 
 
 def local(name: str, dtype: DType, count: int) -> Buffer:
@@ -128,11 +134,13 @@ def view(name: str, dtype: DType, address: Expr) -> Buffer:
 
 
 @contextmanager
-def loop(name: str, start: Value, stop: Value, *, step: int = 1, lanes: int = 1) -> Iterator[Var]:
+def loop(
+    name: str, start: Value, stop: Value, *, step: int = 1, lanes: int = 1, aligned: bool = False
+) -> Iterator[Var]:
     counter = word(name)
     with trace() as body:
         yield counter
-    emit(st.For(counter, expr(start), expr(stop), step, lanes, tuple(body)))
+    emit(st.For(counter, expr(start), expr(stop), step, lanes, tuple(body), aligned))
 
 
 @contextmanager
@@ -222,7 +230,7 @@ def masked(value: Expr, mask: Expr) -> Expr:
     return replace(value, args=tuple(args))
 
 
-def provided(condition: Expr, compute: Callable[[], Value], fallback: int) -> Expr:
+def provided(condition: Expr, compute: Callable[[], Value], fallback: Value) -> Expr:
     """`compute()` if `condition` holds, else `fallback`, with nothing read in vain."""
     if condition is TRUE:
         return expr(compute())

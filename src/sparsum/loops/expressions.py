@@ -13,6 +13,7 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import BOOL, INDEX, DType
@@ -27,6 +28,11 @@ def _method(op: Operator, reflected: bool = False) -> Callable[[Expr, Value], Ex
     return lambda self, other: apply(op, self, other)
 
 
+def _true_division(reflected: bool) -> Callable[[Expr, Value], Expr]:
+    divide = _method(ops.QUOTIENT, reflected)
+    return lambda self, other: divide(self if self.dtype.kind == "f" else cast(self, float), other)
+
+
 @dataclass(eq=False, repr=False)
 class Expr:
     """A scalar, or a vector of `lanes` scalars. Never changed once built."""
@@ -39,6 +45,7 @@ class Expr:
     __sub__, __rsub__ = _method(ops.SUBTRACT), _method(ops.SUBTRACT, True)
     __mul__, __rmul__ = _method(ops.MULTIPLY), _method(ops.MULTIPLY, True)
     __floordiv__, __rfloordiv__ = _method(ops.QUOTIENT), _method(ops.QUOTIENT, True)
+    __truediv__, __rtruediv__ = _true_division(False), _true_division(True)
     __mod__ = _method(ops.REMAINDER)
     __and__, __rand__ = _method(ops.AND), _method(ops.AND, True)
     __or__, __ror__ = _method(ops.OR), _method(ops.OR, True)
@@ -101,6 +108,11 @@ class Cast(Expr):
 
 
 @dataclass(eq=False, repr=False)
+class Bitcast(Expr):
+    """The bits of `args[0]`, read as another type of the same size."""
+
+
+@dataclass(eq=False, repr=False)
 class Select(Expr):
     """`args[1]` where `args[0]` holds, else `args[2]`. Both are evaluated."""
 
@@ -128,6 +140,7 @@ class Memory:
 
     name: str
     dtype: DType
+    constant: bytes | None = None  # The contents of a table that is part of the code.
 
 
 @dataclass(eq=False, repr=False)
@@ -159,7 +172,8 @@ def expr(value: Value) -> Expr:
     return value if isinstance(value, Expr) else const(value, np.dtype(type(value)))
 
 
-def cast(value: Value, dtype: DType) -> Expr:
+def cast(value: Value, dtype: DTypeLike) -> Expr:
+    dtype = np.dtype(dtype)
     if not isinstance(value, Expr):
         return const(value, dtype)
     if value.dtype == dtype:
@@ -170,6 +184,19 @@ def cast(value: Value, dtype: DType) -> Expr:
     if widened and value.args[0].dtype == dtype:
         return value.args[0]
     return Cast(dtype, value.lanes, (value,))
+
+
+def bitcast(value: Expr, dtype: DTypeLike) -> Expr:
+    if np.dtype(dtype).itemsize != value.dtype.itemsize:
+        raise TypeError(f"{value.dtype} and {np.dtype(dtype)} differ in size")
+    return Bitcast(np.dtype(dtype), value.lanes, (value,))
+
+
+def lookup(table: ArrayLike, index: Expr) -> Expr:
+    """`table[index]`, for a table of constants. The index must be in range."""
+    array = np.ascontiguousarray(table)
+    memory = Memory("table", array.dtype, array.tobytes())
+    return Load(array.dtype, 1, (cast(index, INDEX), TRUE), memory)
 
 
 def _unify(*values: Value) -> tuple[Expr, ...]:
@@ -214,8 +241,8 @@ def _fold(op: Operator, args: tuple[Expr, ...], dtype: DType) -> Expr | None:
             return other
         if (op.zero_absorbs and fixed.value == 0) or (op is ops.OR and fixed is TRUE):
             return fixed
-    subtracts_zero = op is ops.SUBTRACT and isinstance(args[1], Const) and args[1].value == 0
-    return args[0] if subtracts_zero else None
+    neutral = {ops.SUBTRACT: 0, ops.QUOTIENT: 1}.get(op)
+    return args[0] if isinstance(args[1], Const) and args[1].value == neutral else None
 
 
 def select(condition: Expr | bool, if_true: Value, if_false: Value) -> Expr:
@@ -235,6 +262,11 @@ def maximum(*values: Value) -> Expr:
     return reduce(lambda a, b: apply(ops.MAXIMUM, a, b), values[1:], expr(values[0]))
 
 
+def rint(value: Expr) -> Expr:
+    """The nearest whole number, with ties to even."""
+    return apply(ops.RINT, value)
+
+
 def bit_length(value: Expr) -> Expr:
     return 64 - apply(ops.LEADING_ZEROS, value)
 
@@ -246,3 +278,18 @@ def splat(value: Expr, lanes: int) -> Expr:
 def is_true(value: Expr) -> bool:
     """Whether `value` is known now to hold in every lane."""
     return (value.args[0] if isinstance(value, Splat) else value) is TRUE
+
+
+def same(a: Expr, b: Expr) -> bool:
+    """Whether two expressions are built alike from the same variables."""
+    if isinstance(a, Var) or type(a) is not type(b):
+        return a is b
+    details = ({**vars(value), "args": len(value.args)} for value in (a, b))
+    return next(details) == next(details) and all(map(same, a.args, b.args))
+
+
+def rewrite(value: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
+    """`value` with its outermost parts for which `rule` gives something replaced."""
+    if (replacement := rule(value)) is not None:
+        return replacement
+    return value.with_args(*(rewrite(arg, rule) for arg in value.args)) if value.args else value

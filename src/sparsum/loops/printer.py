@@ -75,7 +75,7 @@ class _Printer:
             case st.Parallel(part, worker, parts, workers):
                 return f"parallel {name(part)} < {text(parts)}, {name(worker)} < {text(workers)}:"
             case st.Allocate(memory, count, zeroed):
-                return f"{self.declare(memory)} = {'zeros' if zeroed else 'empty'}({text(count)})"
+                return f"{self.declare(memory)} = allocate({text(count)}, zeroed={text(zeroed)})"
             case st.Local(memory, count):
                 return f"{self.declare(memory)} = stack({count})"
             case st.Fail(error, message):

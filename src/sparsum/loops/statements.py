@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self, TypeAlias
 
 from sparsum.errors import SparsumError
@@ -43,7 +43,7 @@ class Stmt:
             for node in expression.walk():
                 if isinstance(node, Var):
                     yield node
-                elif isinstance(node, Load | Address):
+                elif isinstance(node, Load | Address) and node.memory.constant is None:
                     yield node.memory
 
 
@@ -99,7 +99,8 @@ class Pause(Stmt):
 
 @dataclass(eq=False)
 class For(Stmt):
-    """A counted loop. `lanes` above one promises that iterations may run side by side."""
+    """A counted loop. `lanes` above one promises that iterations may run side by side, and
+    `aligned` that `start` is a multiple of `lanes`."""
 
     var: Var
     start: Expr
@@ -107,6 +108,7 @@ class For(Stmt):
     step: int
     lanes: int
     body: Body
+    aligned: bool = False
     reads = ("start", "stop")
     nests = ("body",)
 
@@ -181,8 +183,8 @@ class Allocate(Definition):
     """Memory from the caller's allocator. Not allowed inside `Parallel`."""
 
     count: Expr
-    zeroed: bool
-    reads = ("count",)
+    zeroed: Expr
+    reads = ("count", "zeroed")
 
 
 @dataclass(eq=False)
@@ -258,11 +260,13 @@ class Function:
 
 @dataclass(eq=False)
 class Kernel:
-    """A function that Python calls. `results` are the allocations that it hands back."""
+    """A function that Python calls. `results` are the allocations that it hands back, and
+    `lengths` those of its parameters that have one."""
 
     params: tuple[Var | Memory, ...]
     body: Body
     results: tuple[Memory, ...]
+    lengths: Mapping[Memory, Expr] = field(default_factory=dict)
 
 
 def walk(body: Body) -> Iterator[Stmt]:

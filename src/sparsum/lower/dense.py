@@ -19,7 +19,7 @@ def write_dense(sweeper: Sweeper, out: DenseOperand) -> None:
     nest = sweeper.nest
     if not nest.indices:
         _write_scalar(sweeper, out.values)
-    elif nest.loops[0].index in nest.indices:
+    elif nest.order[0] in nest.space.known(nest.indices):
         sweeper.divide(Parts.MANY)
         sweeper.sweep(_Elements(nest, out))
     else:
@@ -87,9 +87,9 @@ def write_values(sweeper: Sweeper) -> ir.Buffer:
     """The values of a result that takes its index arrays from an operand."""
     (access,) = sweeper.nest.sparse
     sweeper.divide(Parts.MANY)
-    values = ir.allocate(
-        "values", sweeper.nest.result.dtype, sweeper.scope.sparse[access].counts[-1]
-    )
+    source = sweeper.scope.sparse[access]
+    holes = not source.type.format.is_compact
+    values = ir.allocate("values", sweeper.nest.result.dtype, source.counts[-1], zeroed=holes)
 
     class Values(Sink):
         def take(self, term: Term, scope: Scope) -> None:

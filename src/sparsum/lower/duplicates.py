@@ -14,7 +14,8 @@ def find_duplicates(operand: SparseOperand, team: Team) -> list[ir.Buffer]:
     level, parents = operand.level(len(operand.sizes) - 1), operand.counts[-2]
 
     def repeats(parent: ir.Expr, slot: ir.Expr) -> ir.Expr:
-        return level.entry(parent, slot + -1).coordinate == level.entry(parent, slot).coordinate
+        before, here = (level.entry(parent, at, ir.const(-1)) for at in (slot - 1, slot))
+        return before.coordinate == here.coordinate
 
     parts = team.workers(operand.counts[-1] // 4 + parents)
     by_part = ir.local("by_part", INDEX, MAX_PARTS)

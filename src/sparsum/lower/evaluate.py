@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from sparsum import loops as ir
-from sparsum.graph.nodes import Access, Convert, Map, Node, Nonzero
+from sparsum.graph.nodes import Access, Convert, Map, Node, Nonzero, Pattern
 from sparsum.lower.iterate import iterate
 from sparsum.lower.scope import Scope
 from sparsum.schedule.nest import Fold
@@ -43,6 +43,8 @@ def _evaluate(node: Node, scope: Scope) -> Term:
     match node:
         case Convert():
             return first._replace(value=ir.cast(first.value, node.dtype))
+        case Pattern():
+            return Term(ir.const(1, node.dtype), first.present, False)
         case Nonzero():
             nonzero = first.value != ir.const(0, node.dtype)
             return Term(first.value, ir.let("nonzero", first.present & nonzero), False)

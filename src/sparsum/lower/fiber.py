@@ -1,6 +1,7 @@
 """The children of one parent, and the ways to find a coordinate among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sparsum import loops as ir
@@ -21,7 +22,22 @@ class Fiber:
     runs: bool
 
     def entry(self, slot: ir.Expr) -> Entry:
-        return self.level.entry(self.parent, slot)
+        """The entry in any slot, of a level whose entries do not depend on each other."""
+        return self.level.entry(self.parent, slot, ir.const(-1))
+
+    @contextmanager
+    def each(
+        self, name: str, lanes: int = 1, aligned: bool = False
+    ) -> Iterator[tuple[ir.Expr, Entry]]:
+        """Runs the block for each slot that is not a hole."""
+        previous = ir.var("previous", -1)
+        with ir.loop(name, self.start, self.stop, lanes=lanes, aligned=aligned) as slot:
+            coordinate, position, present = self.level.entry(self.parent, slot, previous)
+            entry = Entry(ir.let("coordinate", coordinate), ir.let("p", position))
+            present = ir.let("present", present)
+            ir.assign(previous, entry.coordinate)  # Pruned unless the level reads it.
+            with ir.when(present, unpredictable=True):
+                yield slot, entry
 
     def head(self, slot: ir.Expr) -> ir.Expr:
         """The coordinate in `slot`, or `END` past the last."""

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from sparsum import loops as ir
-from sparsum.graph.nodes import Access, Node, operand_name, support, survives
+from sparsum.graph.nodes import Access, Node, operand_name, support
 from sparsum.lower.fiber import END, Fiber
 from sparsum.lower.prefetch import prefetch_ahead
 from sparsum.lower.scope import Path, Scope
@@ -25,15 +25,9 @@ class Window:
     stop: ir.Expr
 
 
-def _driver(loop: Loop, node: Node, scope: Scope) -> Access | None:
-    """The operand whose coordinates are exactly what the loop must visit, if there is one."""
-    merged = list(scope.nest.merged(loop.index, node, scope.coordinates))
-    return merged[0] if len(merged) == 1 and not survives(node, merged[0].__eq__) else None
-
-
 def plain(loop: Loop, node: Node, scope: Scope) -> Access | None:
     """The driver, if each of its slots is one iteration."""
-    driver = _driver(loop, node, scope)
+    driver = scope.nest.driver(loop.index, node, scope.coordinates)
     return None if driver is None or scope.fiber(driver).runs else driver
 
 
@@ -44,20 +38,20 @@ def iterate(loop: Loop, node: Node, scope: Scope, window: Window | None = None) 
     visit: AbstractContextManager[Scope]
     if not merged:
         visit = _every_coordinate(loop, scope, window)
-    elif (driver := _driver(loop, node, scope)) is None:
+    elif (driver := scope.nest.driver(loop.index, node, scope.coordinates)) is None:
         visit = _merge(loop, node, merged, scope, window)
     elif scope.fiber(driver).runs:
         visit = _every_run(loop, driver, scope, window)
     else:
         visit = _every_slot(loop, node, driver, scope, window)
-    with visit as inner, inner.descend(node, guarded=True) as descended:
-        yield descended
+    with visit as bound, bound.deduce() as deduced, deduced.descend(node, guarded=True) as inner:
+        yield inner
 
 
 @contextmanager
 def _every_coordinate(loop: Loop, scope: Scope, window: Window | None) -> Iterator[Scope]:
     window = window or Window(ir.const(0), scope.extents[loop.index])
-    with ir.loop(loop.index, window.start, window.stop, lanes=loop.lanes) as coordinate:
+    with ir.loop(str(loop.index), window.start, window.stop, lanes=loop.lanes) as coordinate:
         yield scope.bind(loop.index, coordinate)
 
 
@@ -66,12 +60,14 @@ def _every_slot(
     loop: Loop, node: Node, access: Access, scope: Scope, window: Window | None
 ) -> Iterator[Scope]:
     fiber = scope.fiber(access)
-    window = window or Window(fiber.start, fiber.stop)
-    with ir.loop(_slot_name(access, scope), window.start, window.stop, lanes=loop.lanes) as slot:
+    depth = scope.paths[access].depth
+    if window is not None:
+        fiber = replace(fiber, start=window.start, stop=window.stop)
+    # The slots of a full level start at zero, and its parts at whole vectors.
+    with fiber.each(_slot_name(access, scope), loop.lanes, fiber.level.full) as (slot, entry):
         prefetch_ahead(loop.index, node, access, slot, scope)
-        coordinate = ir.let(loop.index, fiber.entry(slot).coordinate)
-        path = scope.paths[access].step(slot, None, ir.TRUE)
-        yield scope.bind(loop.index, coordinate).moved({access: path})
+        path = Path(depth + 1, entry.position, ir.TRUE)
+        yield scope.bind(loop.index, entry.coordinate).moved({access: path})
 
 
 @contextmanager
@@ -82,7 +78,7 @@ def _every_run(loop: Loop, access: Access, scope: Scope, window: Window | None) 
     slot = ir.var(_slot_name(access, scope), fiber.start)
     with ir.while_(slot < fiber.stop):
         first = ir.let("first", slot)
-        coordinate = ir.let(loop.index, fiber.entry(first).coordinate)
+        coordinate = ir.let(str(loop.index), fiber.entry(first).coordinate)
         ir.assign(slot, end := fiber.scan_past(first + 1, coordinate))
         path = scope.paths[access].step(first, end, ir.TRUE)
         yield scope.bind(loop.index, coordinate).moved({access: path})
@@ -137,7 +133,7 @@ def _merge(
     with ir.block(f"merge_{loop.index}", repeats=True) as leave_if:
         heads = {access: cursor.head for access, cursor in cursors.items()}
         candidate, skipping = _next_coordinate(node, heads, unvisited, scope)
-        coordinate = ir.let(loop.index, candidate)
+        coordinate = ir.let(str(loop.index), candidate)
         leave_if(coordinate >= stop)
         ir.assign(unvisited, coordinate + 1)
         paths = {}

@@ -2,6 +2,7 @@
 
 from sparsum import loops as ir
 from sparsum.formats.types import SparseType
+from sparsum.loops.bounds import check_bounds
 from sparsum.loops.prune import prune
 from sparsum.lower.assemble import assemble
 from sparsum.lower.dense import write_dense, write_values
@@ -10,10 +11,11 @@ from sparsum.lower.operands import Parameters
 from sparsum.lower.sort import sort_entries
 from sparsum.lower.sweep import Sweeper
 from sparsum.lower.validate import validate
-from sparsum.schedule.nest import FindDuplicates, Job, Nest, Sort, Validate, Write
+from sparsum.lower.values import recode
+from sparsum.schedule.nest import FindDuplicates, Job, Nest, Recode, Sort, Validate, Write
 
 
-def lower(job: Job) -> ir.Kernel:
+def lower(job: Job, checked: bool = False) -> ir.Kernel:
     """The kernel for a job. Its arguments are the operands; for a nest, the extents of its
     indices come first, and a dense result last."""
     with ir.trace() as body:
@@ -27,10 +29,15 @@ def lower(job: Job) -> ir.Kernel:
                 )
             case FindDuplicates():
                 results = find_duplicates(parameters.sparse("A", job.source), parameters.team)
+            case Recode():
+                count = parameters.word("count")
+                source = parameters.values("values", job.source, uniform=False)
+                results = recode(source, job.target, count, parameters.team)
             case Validate():
                 results = validate(parameters.sparse("A", job.source))
     memories = tuple(result.memory for result in results)
-    return prune(ir.Kernel(tuple(parameters.words), tuple(body), memories))
+    kernel = ir.Kernel(tuple(parameters.words), tuple(body), memories, parameters.lengths)
+    return prune(check_bounds(kernel) if checked else kernel)
 
 
 def _lower_nest(nest: Nest, parameters: Parameters) -> list[ir.Buffer]:

@@ -3,8 +3,9 @@
 import operator
 
 from sparsum import loops as ir
+from sparsum.formats.maps import Digit, Variable
 from sparsum.formats.types import Arrangement
-from sparsum.graph.nodes import Access, Index, Node, support
+from sparsum.graph.nodes import Access, Node, support
 from sparsum.lower.fiber import bisect
 from sparsum.lower.iterate import Window, plain
 from sparsum.lower.scope import Scope
@@ -12,7 +13,8 @@ from sparsum.lower.team import even_share
 from sparsum.scalar.dtypes import FLOAT64, INDEX
 from sparsum.schedule.nest import Loop
 
-# In iterations of a simple loop.
+# In iterations of a simple loop. These only weigh threads and their shares; unlike the planner's
+# costs they are applied to true sizes, so they need not allow for rounding.
 _LOOP_START = 4
 _MERGE_STEP = 3.0
 _ASSEMBLY = 2.0
@@ -23,13 +25,16 @@ _RANDOM_SCATTER = 24.0
 
 def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
     """The nest's work in simple iterations, if all fibers of a level were equally long."""
-    visits: dict[tuple[Index, ...], ir.Expr] = {(): ir.expr(1.0)}
+    visits: dict[tuple[Variable, ...], ir.Expr] = {(): ir.expr(1.0)}
     work, nest = ir.expr(0.0), scope.nest
     for loop, node, bound in nest.sites():
         count = ir.let("visits", visits[bound] * _trips(loop, node, bound, scope))
         visits[(*bound, loop.index)] = count
         merged = nest.merged(loop.index, node, bound)
-        if not merged or any(nest.sparse[a].format.levels[n].branches for a, n in merged.items()):
+        unrolled = not merged and isinstance(loop.index, Digit) and loop.index.modulus
+        if not unrolled and (
+            not merged or any(nest.level(*key).branches for key in merged.items())
+        ):
             work += visits[bound] * _LOOP_START
         work += count * (_MERGE_STEP if len(merged) > 1 else 1.0)
     if any(
@@ -38,11 +43,11 @@ def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
     ):
         work = ir.maximum(work - _RANDOM_SCATTER * ir.cast(grain, FLOAT64), 0.0)
     elif nest.assembles:
-        work += visits[tuple(loop.index for loop in nest.loops)] * _ASSEMBLY
+        work += visits[nest.order] * _ASSEMBLY
     return ir.let("work", ir.cast(ir.minimum(work, 2.0**60), INDEX))
 
 
-def _trips(loop: Loop, node: Node, bound: tuple[Index, ...], scope: Scope) -> ir.Expr:
+def _trips(loop: Loop, node: Node, bound: tuple[Variable, ...], scope: Scope) -> ir.Expr:
     merged = scope.nest.merged(loop.index, node, bound)
     extent = ir.cast(scope.extents[loop.index], FLOAT64)
     if not merged:
@@ -76,6 +81,8 @@ def window(scope: Scope, part: ir.Expr, parts: ir.Expr) -> Window:
         else:
             slot = _balanced_slot(nest.leader, scope, part + side, parts)
             in_slots = driver is not None
+            if loop.lanes > 1 and scope.fiber(nest.leader).level.full:
+                slot &= -loop.lanes
             ends[side] = (
                 slot if in_slots else ir.minimum(scope.fiber(nest.leader).head(slot), whole.stop)
             )

@@ -1,17 +1,20 @@
 """Fetches the rows of dense operands that a sparse loop will ask for next."""
 
 from sparsum import loops as ir
-from sparsum.graph.nodes import Access, Index, Node
+from sparsum.formats.maps import Variable
+from sparsum.graph.nodes import Access, Node
 from sparsum.lower.scope import Scope
 
 _DISTANCE = 16  # In entries: enough to cover a trip to memory.
 _LINE_BYTES = 64
 
 
-def prefetch_ahead(index: Index, node: Node, driver: Access, slot: ir.Expr, scope: Scope) -> None:
+def prefetch_ahead(
+    index: Variable, node: Node, driver: Access, slot: ir.Expr, scope: Scope
+) -> None:
     """The processor cannot guess these addresses, but `driver`'s coordinates spell them out."""
     rows = [a for a in scope.nest.prefetched if a in node.accesses and index in a.indices]
-    if not rows:
+    if not rows or not scope.nest.traits(driver, scope.paths[driver].depth).flat:
         return
     # Short fibers are the rule, so look beyond this one's end, at any slot of the level.
     last = scope.sparse[driver].counts[scope.paths[driver].depth] - 1
@@ -24,5 +27,5 @@ def prefetch_ahead(index: Index, node: Node, driver: Access, slot: ir.Expr, scop
         array = scope.dense[access]
         start = array.offset([coordinates.get(i, ir.const(0)) for i in access.indices])
         width = max(lanes.get(i, 1) for i in access.indices)
-        for offset in range(0, width, _LINE_BYTES // access.dtype.itemsize):
+        for offset in range(0, width, _LINE_BYTES // array.type.itemsize):
             ir.prefetch(array.values.address(start + offset))

@@ -8,9 +8,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from sparsum import loops as ir
-from sparsum.graph.nodes import Access, Index, Node, operand_name, support, survives
+from sparsum.formats.level import Level
+from sparsum.formats.maps import Difference, Digit, Variable
+from sparsum.graph.nodes import Access, Node, operand_name, support, survives
 from sparsum.lower.fiber import Fiber
 from sparsum.lower.operands import DenseOperand, SparseOperand
+from sparsum.scalar.dtypes import UINT64
 from sparsum.schedule.nest import Nest
 
 
@@ -42,11 +45,11 @@ class Scope:
     """`values` has the elements of accesses whose indices are all bound, zero where absent."""
 
     nest: Nest
-    extents: Mapping[Index, ir.Expr]
+    extents: Mapping[Variable, ir.Expr]
     sparse: Mapping[Access, SparseOperand]
     dense: Mapping[Access, DenseOperand]
     tables: Mapping[tuple[Access, int], ir.Buffer] = field(default_factory=dict)
-    coordinates: Mapping[Index, ir.Expr] = field(default_factory=dict)
+    coordinates: Mapping[Variable, ir.Expr] = field(default_factory=dict)
     paths: Mapping[Access, Path] = field(default_factory=dict)
     values: Mapping[Access, ir.Expr] = field(default_factory=dict)
 
@@ -61,8 +64,22 @@ class Scope:
     def moved(self, paths: Mapping[Access, Path]) -> Scope:
         return replace(self, paths={**self.paths, **paths})
 
-    def bind(self, index: Index, coordinate: ir.Expr) -> Scope:
+    def bind(self, index: Variable, coordinate: ir.Expr) -> Scope:
         return replace(self, coordinates={**self.coordinates, index: coordinate})
+
+    @contextmanager
+    def deduce(self) -> Iterator[Scope]:
+        """Computes the indices that follow from those bound, and skips points past an edge."""
+        known, inside = dict(self.coordinates), ir.expr(True)
+        for deduction in self.nest.space.deductions(self.coordinates):
+            index, first = deduction.variable, deduction.sources[0]
+            value = known[index] = ir.let(str(index), deduction.value(known, self.extents))
+            if isinstance(first, Difference) or (
+                isinstance(first, Digit) and (index, first.divisor) in self.nest.ragged
+            ):
+                inside &= ir.cast(value, UINT64) < ir.cast(self.extents[index], UINT64)
+        with ir.when(inside, unpredictable=True):
+            yield replace(self, coordinates=known)
 
     @contextmanager
     def guard(self, node: Node) -> Iterator[Scope]:
@@ -114,8 +131,8 @@ class Scope:
         fiber = Fiber(level, path.position, *bounds, operand.type.has_runs(path.depth))
         if (table := self.tables.get((access, path.depth))) is not None:
             # No two parents share a slot, so what earlier ones left in the table is out of range.
-            with ir.loop("slot", fiber.start, fiber.stop) as slot:
-                table[fiber.entry(slot).coordinate] = slot + 1
+            with fiber.each("slot") as (slot, entry):
+                table[entry.coordinate] = slot + 1
         return replace(path, children=fiber)
 
     def _find(self, access: Access, path: Path) -> Path:
@@ -123,9 +140,8 @@ class Scope:
         assert path.children is not None
         fiber = path.children
         coordinate = self.coordinates[self.nest.level_indices[access][path.depth]]
-        if fiber.level.full:
-            position = ir.let("p", fiber.level.locate(path.position, coordinate))
-            return Path(path.depth + 1, position, path.present)
+        if self.nest.traits(access, path.depth).locates:
+            return _locate(fiber.level, path, coordinate)
         if (table := self.tables.get((access, path.depth))) is not None:
             slot = ir.let("slot", table[coordinate] - 1)
             return path.step(slot, None, ir.let("hit", (fiber.start <= slot) & (slot < fiber.stop)))
@@ -144,7 +160,7 @@ class Scope:
     def _element(self, access: Access) -> ir.Expr:
         if access in self.dense:
             array = self.dense[access]
-            return array.values.load(array.offset([self.coordinates[i] for i in access.indices]))
+            return array.load([self.coordinates[index] for index in access.indices])
         values, path = self.sparse[access].values, self.paths[access]
         value = values.load(path.position, path.present)
         if path.last is None:
@@ -153,3 +169,19 @@ class Scope:
         with ir.when(path.present), ir.loop("duplicate", path.position + 1, path.last + 1) as p:
             ir.update(total, values.load(p))
         return total
+
+
+def _locate(level: Level, path: Path, coordinate: ir.Expr) -> Path:
+    """Steps to the child at a coordinate, reading nothing under a parent that is absent."""
+    with ir.trace() as steps:
+        _, position, present = level.locate(path.position, coordinate)
+    if steps and path.present is not ir.TRUE:
+        found, hit = ir.var("p", 0), ir.var("hit", False)
+        with ir.when(path.present, unpredictable=True):
+            ir.emit(*steps)
+            ir.assign(found, position)
+            ir.assign(hit, present)
+        return Path(path.depth + 1, ir.let("p", found), ir.let("hit", hit))
+    ir.emit(*steps)
+    hit_here = ir.let("hit", path.present & ir.masked(present, path.present))
+    return Path(path.depth + 1, ir.let("p", ir.masked(position, path.present)), hit_here)

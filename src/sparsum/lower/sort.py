@@ -62,7 +62,7 @@ def sort_entries(source: SparseOperand, result: SparseType, team: Team) -> list[
     Each bucket is then small enough to sort in cache.
     """
     count = source.counts[-1]
-    unsorted = Columns([arrays["coordinates"] for arrays in source.arrays], source.values)
+    unsorted = Columns([arrays["coordinates"] for arrays in source.arrays], source.values.words)
     keys = [ir.allocate("coordinates", result.coordinates, count) for _ in unsorted.keys]
     entries = Columns(keys, ir.allocate("values", result.dtype, count))
 

@@ -8,7 +8,9 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from sparsum import loops as ir
-from sparsum.graph.nodes import PINNED, Access, Index, operand_name
+from sparsum.formats.maps import Variable, dimensions_of, extent_of
+from sparsum.formats.types import SparseType
+from sparsum.graph.nodes import PINNED, Access, operand_name
 from sparsum.lower.evaluate import Term, evaluate
 from sparsum.lower.iterate import iterate
 from sparsum.lower.operands import DenseOperand, Parameters, SparseOperand
@@ -17,7 +19,7 @@ from sparsum.lower.scope import Path, Scope
 from sparsum.lower.team import MAX_PARTS
 from sparsum.schedule.nest import Loop, Nest
 
-Coordinates = Mapping[Index, ir.Expr]
+Coordinates = Mapping[Variable, ir.Expr]
 
 # Spare parts let threads even out what the estimate misses.
 _PARTS_PER_WORKER = 8
@@ -32,8 +34,8 @@ class Sink:
         """Wraps everything that one part does."""
         return nullcontext()
 
-    def inside(self, index: Index, coordinates: Coordinates) -> AbstractContextManager[None]:
-        """Wraps everything done for one coordinate of an outer loop."""
+    def inside(self, index: Variable, coordinates: Coordinates) -> AbstractContextManager[None]:
+        """Wraps everything done under one coordinate of a level of a sparse result."""
         return nullcontext()
 
     def take(self, term: Term, scope: Scope) -> None:
@@ -59,7 +61,12 @@ class Sweeper:
 
     def __init__(self, nest: Nest, parameters: Parameters) -> None:
         self.nest, self.team = nest, parameters.team
-        extents = {index: parameters.word(f"extent_{index}") for index in nest.all_indices}
+        given = {index: parameters.word(f"extent_{index}") for index in nest.all_indices}
+        extents = {
+            variable: ir.let(f"extent_{variable}", extent_of(variable, given.__getitem__))
+            for variable in nest.space.variables
+            if given.keys() >= {*dimensions_of(variable)}
+        }
         operands = [parameters.operand(operand_name(n), t) for n, t in enumerate(nest.operands)]
         accessed = {access: operands[access.operand] for access in nest.value.accesses}
         sparse = {a: o for a, o in accessed.items() if isinstance(o, SparseOperand)}
@@ -76,7 +83,7 @@ class Sweeper:
         if rule is Parts.ONE_PER_WORKER:
             # The copies travel between cores to be combined, which costs more than filling them.
             private = _COMBINING * (private + self.team.grain)
-        serial = rule is Parts.ONE or not self.nest.loops
+        serial = rule is Parts.ONE or not self._can_split()
         self.workers = ir.const(1) if serial else self.team.workers(self.work, private)
         enough = ir.maximum(1, ir.minimum(self.work // self.team.grain, MAX_PARTS))
         if serial or rule is Parts.ONE_PER_WORKER:
@@ -112,14 +119,34 @@ class Sweeper:
             for loop in loops:
                 share = window(scope, part, self.parts) if loop is loops[0] else None
                 scope = nesting.enter_context(iterate(loop, self.nest.value, scope, share))
-                nesting.enter_context(sink.inside(loop.index, scope.coordinates))
+                if loop.index in self.nest.entered:
+                    level = self.nest.entered[loop.index]
+                    nesting.enter_context(sink.inside(level, scope.coordinates))
             yield scope
 
-    def _root(self, worker: ir.Expr) -> AbstractContextManager[Scope]:
+    def _can_split(self) -> bool:
+        """Whether the outermost loop can start anywhere, and its parts write side by side."""
+        nest = self.nest
+        if not nest.loops:
+            return False
+        if any(
+            nest.traits(*key).sequential
+            for key in nest.merged(nest.order[0], nest.value, ()).items()
+        ):
+            return False
+        return (
+            not (nest.assembles and isinstance(nest.result, SparseType))
+            or nest.result.format.traits[0].shareable
+        )
+
+    @contextmanager
+    def _root(self, worker: ir.Expr) -> Iterator[Scope]:
         tables = dict(self.scope.tables)
         for key, all_workers in self._own_tables.items():
             tables[key] = all_workers.after(worker * self._table_size(key))
-        return replace(self.scope, tables=tables).descend(self.nest.value, guarded=True)
+        with replace(self.scope, tables=tables).deduce() as deduced:
+            with deduced.descend(self.nest.value, guarded=True) as scope:
+                yield scope
 
     def _table_size(self, key: tuple[Access, int]) -> ir.Expr:
         access, level = key

@@ -7,15 +7,16 @@ sorted and added up. Clearing takes time in proportion to the entries, not to th
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import numpy as np
 
 from sparsum import loops as ir
+from sparsum.formats.maps import Variable
 from sparsum.formats.types import SparseType
-from sparsum.graph.nodes import Index
 from sparsum.lower.distinct import CoordinateSorter
 from sparsum.lower.fiber import run_end
 from sparsum.lower.sort import Columns, sort_range
@@ -32,8 +33,8 @@ class Workspace(Sink, ABC):
     """A sink that stands `before` another. It chooses the sweeper's parts."""
 
     def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
-        indices = type.by_level(sweeper.nest.indices)
-        outer = min(sweeper.nest.in_order, len(indices) - 1)
+        indices = sweeper.nest.result_levels
+        outer = min(len(sweeper.nest.entered), len(indices) - 1)
         self.outer, self.inner = indices[:outer], indices[outer:]
         self.parts_rule = Parts.MANY if self.outer else Parts.ONE
 
@@ -49,7 +50,7 @@ class Workspace(Sink, ABC):
                 yield
 
     @contextmanager
-    def inside(self, index: Index, coordinates: Coordinates) -> Iterator[None]:
+    def inside(self, index: Variable, coordinates: Coordinates) -> Iterator[None]:
         with self.sink.inside(index, coordinates) if index in self.outer else nullcontext():
             with self._gathering(coordinates) if self.outer[-1:] == (index,) else nullcontext():
                 yield
@@ -70,7 +71,7 @@ class Workspace(Sink, ABC):
 
 
 class Marks(Workspace):
-    """Counts the distinct coordinates of the last index, and can do nothing more.
+    """Counts the distinct coordinates of one index, and can do nothing more.
 
     A coordinate has been seen if it is marked with the current stamp, so marks need clearing only
     when the stamps run out.
@@ -78,7 +79,7 @@ class Marks(Workspace):
 
     def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
         super().__init__(sweeper, type)
-        (self.index,) = self.inner
+        self.index, *self.block = self.inner
         self.extent = sweeper.scope.extents[self.index]
         sweeper.divide(self.parts_rule, private=self.extent)
         self.stride = ir.let("stride", self.extent + _PADDING)
@@ -106,26 +107,32 @@ class Marks(Workspace):
 
     def pass_on(self, filled: ir.Expr, coordinates: Coordinates) -> None:
         with ir.loop("n", 0, filled):  # LLVM reduces this loop to one addition.
-            self.sink.insert(ir.const(0), coordinates)
+            with self.sink.inside(self.index, coordinates):
+                self.sink.insert(ir.const(0), coordinates)
 
 
 class DenseWorkspace(Marks):
-    """Sums in an array over the last index, with a list of the coordinates that were touched."""
+    """Sums in an array over one index, with a list of the coordinates that were touched.
+
+    If dense blocks lie under that index, each coordinate has a block of sums.
+    """
 
     def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
         super().__init__(sweeper, type)
-        self._sums = ir.allocate("sums", type.dtype, sweeper.workers * self.stride, zeroed=True)
+        self.sides = [sweeper.scope.extents[index] for index in self.block]
+        self.size = ir.let("size", math.prod(self.sides, start=self.stride))
+        self._sums = ir.allocate("sums", type.dtype, sweeper.workers * self.size, zeroed=True)
         self.sorter = CoordinateSorter(self.extent, self.stride, sweeper.workers)
 
     @contextmanager
     def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
-        self.sums, self.touched = self._sums.after(worker * self.stride), self.sorter.own(worker)
+        self.sums, self.touched = self._sums.after(worker * self.size), self.sorter.own(worker)
         with super().owned_by(part, worker):
             yield
 
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
         if self.ordered:
-            self.sums.update(coordinates[self.index], value)
+            self.sums.update(self._offset(coordinates), value)
             self.touched[self.filled] = coordinates[self.index]  # Kept only if it proves new.
         super().insert(value, coordinates)
 
@@ -135,9 +142,22 @@ class DenseWorkspace(Marks):
             return
         self.sorter.sort(filled)
         with ir.loop("n", 0, filled) as n:
-            coordinate = ir.let(self.index, self.touched[n])
-            self.sink.insert(self.sums.load(coordinate), {**coordinates, self.index: coordinate})
-            self.sums[coordinate] = 0
+            known = {**coordinates, self.index: ir.let(str(self.index), self.touched[n])}
+            with ExitStack() as nesting:
+                nesting.enter_context(self.sink.inside(self.index, known))
+                for index, side in zip(self.block, self.sides, strict=True):
+                    known = {**known, index: nesting.enter_context(ir.loop(str(index), 0, side))}
+                    nesting.enter_context(self.sink.inside(index, known))
+                self.sink.insert(self.sums.load(self._offset(known)), known)
+            start = self._offset({**known, **dict.fromkeys(self.block, ir.const(0))})
+            with ir.loop("n", 0, math.prod(self.sides, start=ir.const(1))) as element:
+                self.sums[start + element] = 0
+
+    def _offset(self, coordinates: Coordinates) -> ir.Expr:
+        offset = coordinates[self.index]
+        for index, side in zip(self.block, self.sides, strict=True):
+            offset = offset * side + coordinates[index]
+        return offset
 
 
 class ListWorkspace(Workspace):
@@ -153,7 +173,7 @@ class ListWorkspace(Workspace):
             "workers", ir.minimum(sweeper.workers, 1 + sweeper.work // self.stride)
         )
         size = 2 * sweeper.workers * self.stride
-        keys = [ir.allocate(f"listed_{index}", INDEX, size) for index in self.inner]
+        keys = [ir.allocate("listed", INDEX, size) for index in self.inner]
         self._lists = Columns(keys, ir.allocate("terms", type.dtype, size))
 
     @contextmanager
@@ -180,7 +200,7 @@ class ListWorkspace(Workspace):
         index, keys, end = self.inner[depth], self.list.keys[depth], ir.var("end", start)
         with ir.while_(end < stop):
             first = ir.let("first", end)
-            coordinates = {**outer, index: ir.let(index, keys[first])}
+            coordinates = {**outer, index: ir.let(str(index), keys[first])}
             ir.assign(end, run_end(first + 1, stop, lambda n: keys[n] == coordinates[index]))
             with self.sink.inside(index, coordinates):
                 self._drain_runs(depth + 1, first, ir.let("last", end), coordinates)

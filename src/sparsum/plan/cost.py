@@ -7,15 +7,18 @@ import math
 import operator
 from collections.abc import Collection
 
+from sparsum.formats.maps import Variable, dimensions_of
 from sparsum.formats.types import DenseType
-from sparsum.graph.nodes import PINNED, Access, Index, Node, support
+from sparsum.graph.nodes import Access, Index, support
+from sparsum.plan.lanes import is_unrolled
 from sparsum.plan.problem import Problem
-from sparsum.schedule.nest import Loop, Nest, Write
+from sparsum.schedule.nest import Nest, Site, Write
 
 _LOOP_START = 6.0
 _MERGE_STEP = 2.0  # For each operand.
 _SEARCH_STEP = 3.0
 _STRIDED = 1.0
+_UNROLLED_STEP = 0.5
 _THREADS = 8
 SORT = 25.0  # For each entry.
 
@@ -34,86 +37,84 @@ _WRITES = {
 
 def estimate(problem: Problem, nest: Nest) -> tuple[float, float]:
     """The time of the nest, and the number of values that it writes."""
-    visits: dict[tuple[Index, ...], float] = {(): 1.0}
+    visits: dict[tuple[Variable, ...], float] = {(): 1.0}
     time = 0.0
-    for loop, node, bound in nest.sites():
-        steps, matches = _loop(problem, nest, loop, node, bound)
-        inside = (*bound, loop.index)
-        visits[inside] = visits[bound] * matches
-        time += visits[bound] * (_LOOP_START + steps)
-        time += visits[inside] * sum(
-            _descent(problem, nest, a, bound, inside) for a in node.accesses
-        )
-    written = visits[tuple(loop.index for loop in nest.loops)]
+    for site in nest.sites():
+        loop, node, bound = site
+        steps, matches = _loop(problem, nest, site)
+        inside = visits[(*bound, loop.index)] = visits[bound] * matches
+        time += visits[bound] * steps
+        time += inside * sum(_descent(problem, nest, access, site) for access in node.accesses)
+    written = visits[nest.order]
     each, sweeps = _WRITES[nest.write]
     if isinstance(nest.result, DenseType) and nest.loops:
-        each += _stride(nest.result, nest.indices, nest.loops[-1].index, nest)
+        each += _stride(nest.result, nest.indices, nest.order[-1], nest)
         each *= _registers(problem, nest)
-        if nest.loops[0].index not in nest.indices:  # Threads need copies of the result.
-            time += math.prod(problem.extent[index] for index in nest.indices) / 2
+        if nest.order[0] not in nest.space.known(nest.indices):  # Threads need copies of it.
+            time += math.prod(map(problem.size, nest.indices)) / 2
     time += sum(_table(problem, nest, *key) for key in nest.tables)
     # Threads share the outermost loop, so one with few iterations leaves them idle.
-    shares = visits[(nest.loops[0].index,)] if nest.loops else 1.0
+    shares = visits[nest.order[:1]]
     return (sweeps * time + each * written) * (1 + _THREADS / (shares + 1)), written
 
 
-def _loop(
-    problem: Problem, nest: Nest, loop: Loop, node: Node, bound: tuple[Index, ...]
-) -> tuple[float, float]:
+def _loop(problem: Problem, nest: Nest, site: Site) -> tuple[float, float]:
     """The cost of stepping through one run of a loop, and how often its body runs."""
-    span = problem.span(loop.index)
-    merged = nest.merged(loop.index, node, bound)
-    tabled = {
-        a: n
-        for a, n in nest.tables
-        if a in node.accesses and nest.level_indices[a][n] == loop.index
+    loop, node, bound = site
+    span, merged = problem.span(loop.index), nest.merged(loop.index, node, bound)
+    looked_up = {
+        access: level
+        for access, level in nest.lookups
+        if access in node.accesses and nest.level_indices[access][level] == loop.index
     }
-    lengths = {a: problem.fanouts(a)[level] for a, level in (merged | tabled).items()}
+    lengths = {a: problem.fanouts(a)[level] for a, level in (merged | looked_up).items()}
 
     def coordinates(among: Collection[Access]) -> float:
         known = {access: lengths[access] for access in among}
         return min(span, support(node, lambda a: known.get(a, span), min, operator.add))
 
     driven, matches = coordinates(merged), coordinates(lengths)
-    if not merged and loop.lanes > 1:
+    if not merged and is_unrolled(loop):
+        return span * _UNROLLED_STEP, matches
+    if loop.lanes > 1 and all(nest.level(*key).full for key in merged.items()):
         vectors = math.ceil(span / loop.lanes)
-        return vectors * _registers(problem, nest), vectors
-    if (len(merged) < 2 and driven < span) or not merged:
-        return driven * (1 + len(tabled)), matches
-    skips = sum(math.log2(max(lengths[access] / driven, 1)) for access in merged)
-    skipping = driven < sum(lengths[access] for access in merged) and driven < span
-    step = _MERGE_STEP * len(merged) * (1 + 2 * skipping) + _SEARCH_STEP * skips
-    return driven * (step + len(tabled)), matches
+        return _LOOP_START + vectors * _registers(problem, nest), vectors
+    step = 1.0
+    if merged and nest.driver(loop.index, node, bound) is None:
+        skips = sum(math.log2(max(lengths[access] / driven, 1)) for access in merged)
+        skipping = driven < min(span, sum(lengths[access] for access in merged))
+        step = _MERGE_STEP * len(merged) * (1 + 2 * skipping) + _SEARCH_STEP * skips
+    return _LOOP_START + driven * (step + len(looked_up)), matches
 
 
-def _descent(
-    problem: Problem,
-    nest: Nest,
-    access: Access,
-    outside: tuple[Index, ...],
-    inside: tuple[Index, ...],
-) -> float:
-    """The cost of what an access does when one more index is bound."""
-    index = inside[-1]
-    if index not in access.indices:
-        return 0.0
+def _descent(problem: Problem, nest: Nest, access: Access, site: Site) -> float:
+    """The cost of what an access does when a loop binds its index."""
+    loop, _, outside = site
+    inside = (*outside, loop.index)
     if access not in nest.sparse:
         type = nest.operands[access.operand]
         assert isinstance(type, DenseType)
-        loads = all(name in inside or name == PINNED for name in access.indices)
-        return loads * _stride(type, access.indices, index, nest)
+        before, after = (nest.space.known(b).issuperset(access.indices) for b in (outside, inside))
+        return (after and not before) * _stride(type, access.indices, loop.index, nest)
     start, stop = nest.depth(access, outside), nest.depth(access, inside)
-    fanouts, levels = problem.fanouts(access), nest.sparse[access].format.levels
-    searched = [n for n in range(start + 1, stop) if not levels[n].full]
-    filled = fanouts[stop] if stop > start and (access, stop) in nest.tables else 0.0
-    return filled + sum(_SEARCH_STEP * (2 + math.log2(fanouts[level])) for level in searched)
+    if start == stop:
+        return 0.0
+    fanouts = problem.fanouts(access)
+    time = fanouts[stop] if (access, stop) in nest.tables else 0.0
+    for level in range(start + (access in nest.merged(loop.index, access, outside)), stop):
+        traits = nest.traits(access, level)
+        if traits.locates:
+            time += 0.0 if traits.locates_directly else 2 * _SEARCH_STEP
+        elif (access, level) not in nest.lookups:
+            time += _SEARCH_STEP * (2 + math.log2(fanouts[level]))
+    return time
 
 
-def _stride(type: DenseType, indices: tuple[Index, ...], index: Index, nest: Nest) -> float:
-    """The cost of touching a new cache line, unless the index or the lanes move along one."""
+def _stride(type: DenseType, indices: tuple[Index, ...], index: Variable, nest: Nest) -> float:
+    """The cost of touching a new cache line, unless the loop or the lanes move along one."""
     along = None if type.unit_axis is None else indices[type.unit_axis]
-    in_lanes = any(loop.index == along and loop.lanes > 1 for loop, _, _ in nest.sites())
-    return 0.0 if along == index or in_lanes else _STRIDED
+    moving = [index, *(loop.index for loop, _, _ in nest.sites() if loop.lanes > 1)]
+    return 0.0 if any(along in dimensions_of(variable) for variable in moving) else _STRIDED
 
 
 def _registers(problem: Problem, nest: Nest) -> float:
@@ -124,4 +125,4 @@ def _registers(problem: Problem, nest: Nest) -> float:
 
 def _table(problem: Problem, nest: Nest, access: Access, level: int) -> float:
     filled_once = 0.0 if level else problem.fanouts(access)[0]
-    return filled_once + problem.extent[nest.level_indices[access][level]] / 16
+    return filled_once + problem.size(nest.level_indices[access][level]) / 16

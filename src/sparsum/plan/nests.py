@@ -1,158 +1,137 @@
-"""Builds the loop nest for one loop order."""
+"""Builds the loop nests for one loop order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
-from sparsum.graph.nodes import Access, Index, Map, Node, Nonzero, Sum, combine, survives, total
+from sparsum.formats.maps import Digit, Variable
+from sparsum.formats.types import OperandType
+from sparsum.graph.nodes import Access, Map, Node, Sum, combine, survives
 from sparsum.plan.problem import Problem
+from sparsum.plan.writes import with_write
 from sparsum.scalar.operators import ADD
 from sparsum.schedule.nest import Fold, Loop, Nest, Write
 
+Needs = Mapping[Variable, set[Variable]]
 
-def nest_for(problem: Problem, order: Sequence[Index], result: OperandType) -> Nest | None:
-    """The nest with loops in this order, or None if they would take a sum out of its scope.
+
+def nests_for(problem: Problem, order: Sequence[Variable], result: OperandType) -> Iterator[Nest]:
+    """The legal nests with loops in this order: with the fewest look-ups, and with more."""
+    if (bare := _bare_nest(problem, order, result)) is None:
+        return
+    for nest in dict.fromkeys(
+        (bare, _with_lookups(problem, bare, False), _with_lookups(problem, bare, True))
+    ):
+        if _is_legal(nest):
+            yield with_write(problem, nest)
+
+
+def _bare_nest(problem: Problem, order: Sequence[Variable], result: OperandType) -> Nest | None:
+    """None if the order would take a sum out of its scope.
 
     Sums after the result's last index stay in registers. Those before it accumulate in the result.
     """
     indices, value = problem.definition.indices, problem.definition.value
+    space = problem.space(order, result)
+    needs = space.needs(order)
     summed, body = (value.indices, value.args[0]) if isinstance(value, Sum) else ((), value)
-    outer = order[: max((order.index(index) + 1 for index in indices), default=0)]
-    if not indices and isinstance(_fold(value, order), Fold):
-        outer = [index for index in order if index in summed][:1]  # For threads to share.
-    if not {*outer} <= {*indices, *summed}:
+    hoistable = [v for v in order if any(v in needs[index] for index in (*indices, *summed))]
+    body = _fold_sums(body, order, needs)
+    count = next(n for n in range(len(order) + 1) if space.known(order[:n]).issuperset(indices))
+    outer = order[:count]
+    if not indices and isinstance(_fold(body, hoistable, needs), Fold):
+        outer = hoistable[:1]  # For threads to share.
+    if not {*outer} <= {*hoistable}:
         return None
-    inner = _fold(total(body, [index for index in summed if index not in outer]), order)
+    inner = _fold(body, [variable for variable in hoistable if variable not in outer], needs)
     types = tuple(operand.type for operand in problem.operands)
-    nest = Nest(types, result, indices, tuple(map(Loop, outer)), inner, Write.APPEND)
-    nest = replace(nest, write=_write(problem, nest))
-    if nest.write is Write.SHARE and isinstance(
-        result, SparseType
-    ):  # Shared arrays come with their widths.
-        (source,) = nest.sparse.values()
-        result = replace(result, positions=source.positions, coordinates=source.coordinates)
-    return replace(nest, result=result)
+    blocks = {(v.of, v.divisor) for v in order if isinstance(v, Digit)}
+    loops = tuple(map(Loop, outer))
+    return Nest(types, result, indices, loops, inner, Write.APPEND, space, problem.ragged & blocks)
 
 
-def _fold(node: Node, order: Sequence[Index]) -> Node:
-    """`node` with its sums as loops, each around only the factors that depend on its index."""
-    node = replace(node, args=tuple(_fold(arg, order) for arg in node.args))
+def _fold_sums(node: Node, order: Sequence[Variable], needs: Needs) -> Node:
+    node = replace(node, args=tuple(_fold_sums(arg, order, needs) for arg in node.args))
     if not isinstance(node, Sum):
         return node
-    (body,) = node.args
+    return _fold(node.args[0], [variable for variable in order if variable in node.indices], needs)
+
+
+def _fold(body: Node, loops: Sequence[Variable], needs: Needs) -> Node:
+    """`body` summed over `loops`, each around only the factors that depend on it."""
     if not (isinstance(body, Map) and body.op.distributes_over is ADD):
-        for index in sorted(node.indices, key=order.index, reverse=True):
-            body = Fold(node.dtype, (body,), Loop(index))
+        for loop in reversed(loops):
+            body = Fold(body.dtype, (body,), Loop(loop))
         return body
     factors = list(body.args)
-    for index in sorted(node.indices, key=order.index, reverse=True):
-        inside = combine(body.op, [factor for factor in factors if factor.mentions(index)])
-        factors = [factor for factor in factors if not factor.mentions(index)]
-        factors.append(Fold(node.dtype, (inside,), Loop(index)))
+    for loop in reversed(loops):
+        inside = [factor for factor in factors if _depends(factor, loop, needs)] or factors
+        factors = [factor for factor in factors if factor not in inside]
+        factors.append(Fold(body.dtype, (combine(body.op, inside),), Loop(loop)))
     return combine(body.op, factors)
 
 
-def _write(problem: Problem, nest: Nest) -> Write:
-    result = nest.result
-    if isinstance(result, DenseType):
-        return Write.OVERWRITE if _reaches_every_element(nest) else Write.UPDATE
-    indices = result.by_level(nest.indices)
-    unsorted = indices[nest.in_order :]
-    *upper, last = result.format.levels
-    if not unsorted:
-        if _keeps_pattern(problem, nest, result):
-            return Write.SHARE
-        return Write.UNION if _ends_in_union(problem, nest) else Write.APPEND
-    if upper and all(level.full for level in upper) and not last.full and not nest.accumulates:
-        return Write.SCATTER
-    if result.arrangement is Arrangement.ANY:
-        return Write.APPEND
-    if len(unsorted) == 1 and problem.affordable(*unsorted):
-        return Write.DENSE_WORKSPACE
-    return Write.LIST_WORKSPACE
+def _depends(node: Node, loop: Variable, needs: Needs) -> bool:
+    return any(loop in needs[index] for access in node.accesses for index in access.indices)
 
 
-def _reaches_every_element(nest: Nest) -> bool:
-    bound = [loop.index for loop in nest.loops]
-    return not nest.accumulates and all(
-        level.full
+def _is_legal(nest: Nest) -> bool:
+    """Whether every level is only asked to do what it can."""
+    stepped: set[tuple[Access, int]] = set()
+    for loop, node, bound in nest.sites():
+        merged = nest.merged(loop.index, node, bound)
+        stepped |= merged.items()
+        alone = nest.driver(loop.index, node, bound) is not None
+        if not alone and not all(nest.traits(*key).mergeable for key in merged.items()):
+            return False
+    return all(
+        (access, number) in stepped or traits.locates or traits.mergeable
         for access, type in nest.sparse.items()
-        for level in type.format.levels[: nest.depth(access, bound)]
+        for number, traits in enumerate(type.format.traits)
     )
 
 
-def _ends_in_union(problem: Problem, nest: Nest) -> bool:
-    """Whether the last of several loops visits just the coordinates that any operand has."""
-    *outer, last = (loop.index for loop in nest.loops)
-    accesses, merged = nest.value.accesses, nest.merged(last, nest.value, outer)
-    return (
-        len(outer) > 0
-        and len(merged) == len(accesses) > 1
-        and all(level == len(access.indices) - 1 for access, level in merged.items())
-        and all(survives(nest.value, access.__ne__) for access in accesses)
-        and not any(isinstance(node, Fold | Nonzero) for node in nest.value.walk())
-        and problem.affordable(last)
-    )
-
-
-def _keeps_pattern(problem: Problem, nest: Nest, result: SparseType) -> bool:
-    """Whether the result is stored exactly where its only sparse operand is, and in its way."""
-    if len(nest.sparse) != 1 or 0 in problem.extent.values():
-        return False
-    ((access, type),) = nest.sparse.items()
-    same_levels = type.format.transposed(type.format.order) == result.format.transposed(
-        result.format.order
-    )
-    return (
-        same_levels
-        and type.arrangement is result.arrangement is Arrangement.CANONICAL
-        and nest.level_indices[access] == result.by_level(nest.indices)
-        and not survives(nest.value, access.__eq__)
-        and not any(isinstance(node, Nonzero) for node in nest.value.walk())
-    )
-
-
-def with_tables(problem: Problem, nest: Nest) -> Nest:
-    """Where operands intersect, lets one drive the loop and looks the others up in tables.
+def _with_lookups(problem: Problem, nest: Nest, everywhere: bool) -> Nest:
+    """Where operands intersect, lets one drive the loop and looks the others up.
 
     The driver is the one whose parent changes most often, since the others' tables then last.
+    With `everywhere`, levels that can locate do so even if no driver is left.
     """
     for loop, node, bound in nest.sites():
         merged = nest.merged(loop.index, node, bound)
-        freshness = {a: _freshness(problem, nest, a, level, bound) for a, level in merged.items()}
-        for access in sorted(merged, key=freshness.__getitem__):
-            type, level = nest.sparse[access], merged[access]
+        fitness = {a: _fitness(problem, nest, a, level, bound) for a, level in merged.items()}
+        for access in sorted(merged, key=fitness.__getitem__):
+            level, traits = merged[access], nest.traits(access, merged[access])
             others = nest.merged(loop.index, node, bound).keys() - {access}
-            if (
-                problem.affordable(loop.index)
-                and type.format.levels[level].branches
-                and not type.has_runs(level)
-                and not survives(node, others.__contains__)
-            ):
-                nest = replace(nest, tables=(*nest.tables, (access, level)))
+            tabled = (
+                traits.flat
+                and traits.mergeable
+                and nest.level(access, level).branches
+                and not nest.sparse[access].has_runs(level)
+                and problem.affordable(loop.index)
+            )
+            driven = not survives(node, others.__contains__)
+            if (traits.locates and (driven or everywhere)) or (tabled and driven):
+                nest = replace(nest, lookups=(*nest.lookups, (access, level)))
     return nest
 
 
-def _freshness(
-    problem: Problem, nest: Nest, access: Access, level: int, bound: Sequence[Index]
-) -> tuple[int, float]:
-    """Greater for a level whose parent is found in a deeper loop; then for a shorter one."""
-    above = nest.level_indices[access][:level]
-    deepest = max((bound.index(index) for index in above if index in bound), default=-1)
-    return deepest, -problem.fanouts(access)[level]
+def _fitness(
+    problem: Problem, nest: Nest, access: Access, level: int, bound: Sequence[Variable]
+) -> tuple[bool, int, float]:
+    """Greater for a better driver: one that cannot locate, then fresher, then shorter."""
+    changes = (n for n in range(len(bound) + 1) if nest.depth(access, bound[:n]) >= level)
+    return not nest.traits(access, level).locates, next(changes), -problem.fanouts(access)[level]
 
 
 def with_leader(problem: Problem, nest: Nest) -> Nest:
     """Names the operand that best predicts the work under each point of the outermost loop."""
     if not nest.loops:
         return nest
-    index = nest.loops[0].index
-    stepped = nest.merged(index, nest.value, ()) or {
-        access: 0 for access, type in nest.sparse.items() if type.format.levels[0].full
-    }
+    index = nest.order[0]
+    dense = {a: 0 for a in nest.sparse if nest.level(a, 0).full and nest.level(a, 0).ordered}
     entries = {
         access: problem.operands[access.operand].counts[-1]
-        for access in stepped
+        for access in nest.merged(index, nest.value, ()) or dense
         if nest.level_indices[access][0] == index
     }
     # The first that is nearly the largest, so that a small change of size keeps the kernel.

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from sparsum.formats.format import Format
+from sparsum.formats.maps import Variable, extent_of
 from sparsum.formats.types import OperandType, SparseType
 from sparsum.graph.nodes import PINNED, Access, Definition, Index
 from sparsum.scalar.dtypes import DType
+from sparsum.schedule.space import Space, space_of
 
 # Smaller sparse dimensions are planned as if they were this large. Any plan is quick on a tiny
 # input, and the plan for a large one has probably been compiled already.
@@ -40,7 +43,8 @@ class Vectors(NamedTuple):
 class Problem:
     """`format` is the result's. `wide` asks for 64-bit positions wherever the width is open.
 
-    Extents are rounded up to powers of two.
+    Extents are rounded up to powers of two, and `ragged` has the indices whose true extents are
+    not multiples of a block size, with that size. `is_step` marks a conversion within a plan.
     """
 
     definition: Definition
@@ -48,11 +52,13 @@ class Problem:
     extents: tuple[tuple[Index, int], ...]
     format: Format
     vectors: Vectors
+    ragged: frozenset[tuple[Index, int]] = frozenset()
     wide: bool = False
+    is_step: bool = False
 
     @cached_property
     def extent(self) -> Mapping[Index, int]:
-        return dict(self.extents)
+        return {PINNED: 1, **dict(self.extents)}
 
     @cached_property
     def entries(self) -> int:
@@ -60,35 +66,67 @@ class Problem:
         return sum(operand.counts[-1] for operand in self.operands if operand.counts)
 
     @cached_property
+    def volume(self) -> float:
+        """The entries of all operands, and of the result if it is dense."""
+        dense = [a.indices for a in self.definition.value.accesses if a not in self.sparse]
+        dense += [self.definition.indices] * self.format.is_dense
+        sizes = (math.prod(map(self.span, indices)) for indices in dense)
+        return self.entries + sum(sizes) + _SMALLEST_EXTENT**2
+
+    @cached_property
+    def sparse(self) -> dict[Access, SparseType]:
+        types = {a: self.operands[a.operand].type for a in self.definition.value.accesses}
+        return {access: type for access, type in types.items() if isinstance(type, SparseType)}
+
+    @cached_property
+    def level_indices(self) -> dict[Access, tuple[Variable, ...]]:
+        return {access: type.by_level(access.indices) for access, type in self.sparse.items()}
+
+    @cached_property
     def sparse_indices(self) -> set[Index]:
-        accesses = self.definition.value.accesses
-        return {index for a in accesses if self.operands[a.operand].counts for index in a.indices}
+        return {index for access in self.sparse for index in access.indices} - {PINNED}
 
-    def span(self, index: Index) -> float:
+    def space(self, loops: Sequence[Variable], result: OperandType) -> Space:
+        levels = [*self.level_indices.values(), loops]
+        if isinstance(result, SparseType):
+            levels.append(result.by_level(self.definition.indices))
+        derived = {variable for group in levels for variable in group} - self.extent.keys()
+        return space_of((*self.extent, *sorted(derived, key=repr)))
+
+    def size(self, variable: Variable) -> int:
+        size: int = extent_of(variable, self.extent.__getitem__)
+        return size
+
+    def span(self, variable: Variable) -> float:
         """The extent that costs are reckoned with."""
-        stretches = index != PINNED and index in self.sparse_indices
-        return max(self.extent[index], _SMALLEST_EXTENT if stretches else 1)
 
-    def affordable(self, index: Index) -> bool:
-        """Whether an array over this index is in proportion to the operands."""
-        return self.extent[index] <= min(4 * self.entries + 2**16, 2**30)
+        def floored(index: Index) -> int:
+            return max(self.extent[index], _SMALLEST_EXTENT if index in self.sparse_indices else 1)
+
+        return float(extent_of(variable, floored))
+
+    def affordable(self, variable: Variable, each: float = 1) -> bool:
+        """Whether an array over this variable is in proportion to the operands."""
+        return self.size(variable) * each <= min(4 * self.entries + 2**16, 2**30)
 
     def fanouts(self, access: Access) -> list[float]:
         """For each level of a sparse access, the distinct children of an average parent."""
-        type, counts = self.operands[access.operand]
-        assert isinstance(type, SparseType)
+        levels, counts = self.sparse[access].format.levels, self.operands[access.operand].counts
         parents, fanouts = 1.0, []
-        for level, index, count in zip(
-            type.format.levels, type.by_level(access.indices), counts, strict=True
-        ):
+        for level, index, count in zip(levels, self.level_indices[access], counts, strict=True):
             span = self.span(index)
             fanouts.append(span if level.full else min(span, max(count / parents, 2.0)))
             parents *= fanouts[-1]
         return fanouts
 
     def sparse_type(self, format: Format, dtype: DType, indices: Sequence[Index]) -> SparseType:
-        largest = [self.extent[index] - 1 for index in indices]
-        return SparseType.fitting(format, dtype, largest, 2**62 * self.wide)
+        shape = [self.extent[index] for index in indices]
+        return SparseType.fitting(format, dtype, shape, 2**62 * self.wide)
+
+    def plain_format(self, indices: Sequence[Index], order: Sequence[int]) -> Format:
+        """The format of a temporary."""
+        is_short = len(indices) == 2 and self.affordable(indices[order[0]])
+        return Format("csr" if is_short else "csf", order=order)
 
     def with_operand(self, number: int, operand: Operand) -> Problem:
         operands = (*self.operands[:number], operand, *self.operands[number + 1 :])

@@ -1,7 +1,8 @@
-"""Searches loop orders, transposes and layouts for the cheapest plan.
+"""Searches loop orders, conversions and layouts for the cheapest plan.
 
-Every order is legal, so the search cannot fail. An operand whose levels conflict with an order
-is either transposed first or searched in place, whichever is estimated to cost less.
+An operand whose levels conflict with an order is either converted first or searched in place,
+whichever is estimated to cost less. The search cannot fail: any tensor can be copied in the order
+in which it is stored, and once all operands are plain, every order is legal.
 """
 
 from __future__ import annotations
@@ -13,28 +14,33 @@ from functools import cache, lru_cache
 from itertools import permutations
 from typing import NamedTuple
 
-from sparsum.formats.format import Format
+from sparsum.formats.maps import Variable
 from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
-from sparsum.graph.nodes import PINNED, Access, Definition, Index, access
+from sparsum.graph.nodes import PINNED, Access, Definition, Nonzero, access
 from sparsum.plan import cost
+from sparsum.plan.bases import bases
 from sparsum.plan.lanes import with_lanes
-from sparsum.plan.nests import nest_for, with_leader, with_tables
-from sparsum.plan.problem import Operand, Problem
+from sparsum.plan.nests import nests_for, with_leader
+from sparsum.plan.problem import Operand, Problem, rounded
 from sparsum.plan.sorting import canonicalize, list_for, sort_and_pack
+from sparsum.plan.splitting import ONE, Part, splits
 from sparsum.plan.steps import Plan, Relayout, Step
 from sparsum.schedule.nest import Nest, Write
 
-Order = tuple[Index, ...]
+Order = tuple[Variable, ...]
 
-_EXHAUSTIVE_INDICES = 4
+_EXHAUSTIVE_LOOPS = 4
+_SPLIT_ABOVE = 8
+_LARGEST_TEMPORARY = 8
 
 
 class Candidate(NamedTuple):
     cost: float
     steps: Plan
+    written: float = 0.0  # The values that the last step writes.
 
     def then(self, other: Candidate) -> Candidate:
-        return Candidate(self.cost + other.cost, self.steps + other.steps)
+        return Candidate(self.cost + other.cost, self.steps + other.steps, other.written)
 
 
 _NOTHING = Candidate(0.0, ())
@@ -49,28 +55,102 @@ def plan(problem: Problem) -> Plan:
 def _best(problem: Problem) -> Candidate:
     first = problem.operands[0].type
     if isinstance(first, SparseType) and first.arrangement is Arrangement.ANY:
-        return Candidate(0.0, canonicalize(problem, first))
-    return _cheapest(
-        copies.then(_best_order(relaid, result)) for copies, relaid, result in _layouts(problem)
+        if problem.format.is_plain:
+            return Candidate(0.0, canonicalize(problem, first))
+        return _through_plain(problem)
+    direct = (
+        copies.then(_best_order(relaid, basis, result))
+        for copies, relaid, result in _layouts(problem)
+        for basis in bases(relaid, result)
     )
+    fused = _cheapest(iter([*direct, _through_plain(problem)]))
+    # A nest that costs little more than reading its operands has nothing to gain by a split.
+    worth_splitting = fused.cost > _SPLIT_ABOVE * problem.volume
+    return _cheapest(iter([fused, _split(problem)])) if worth_splitting else fused
+
+
+def _split(problem: Problem) -> Candidate:
+    """Computes the cheapest sum first, into a temporary no larger than a few of the operands."""
+    options = [(_best(split.first.problem), split) for split in splits(problem)]
+    options = [
+        (first, split)
+        for first, split in options
+        if _entries(split.first.problem, first) <= _LARGEST_TEMPORARY * problem.volume
+    ]
+    if not options:
+        return _IMPOSSIBLE
+    first, split = min(options, key=lambda option: option[0].cost)
+    made = split.first.problem
+    rest = split.rest(_temporary(made, first, made.definition.indices, _entries(made, first)))
+    return _on(split.first, first).then(_on(rest, _best(rest.problem)))
+
+
+def _entries(problem: Problem, plan: Candidate) -> int:
+    size = math.prod(map(problem.size, problem.definition.indices))
+    return size if problem.format.is_dense else rounded(int(min(size, plan.written)))
+
+
+def _on(part: Part, plan: Candidate) -> Candidate:
+    """A part's plan, on the operands of the whole."""
+    steps = (
+        Step(job, tuple(part.numbers[number] for number in operands), ((ONE, PINNED), *renames))
+        for job, operands, renames in plan.steps
+    )
+    return plan._replace(steps=tuple(steps))
 
 
 def _cheapest(candidates: Iterator[Candidate]) -> Candidate:
     return min(candidates, key=lambda candidate: candidate.cost, default=_IMPOSSIBLE)
 
 
+def _through_plain(problem: Problem) -> Candidate:
+    """Computes an unusual format's entries as CSR or CSF, and copies them from there."""
+    if problem.format.is_plain:
+        return _IMPOSSIBLE
+    indices, value = problem.definition.indices, problem.definition.value
+    format = problem.plain_format(indices, problem.format.order)
+    source = problem.operands[0].type
+    is_made = isinstance(source, SparseType) and source == problem.sparse_type(
+        format, source.dtype, indices
+    )
+    if is_made and _is_copy(problem):
+        return _IMPOSSIBLE
+    computing = _best(replace(problem, format=format))
+    temporary = _temporary(
+        problem, computing, [indices[d] for d in format.order], max(problem.entries, 1)
+    )
+    copy = Definition(indices, access(0, indices, value.dtype))
+    extents = tuple((index, problem.extent[index]) for index in indices)
+    copying = replace(
+        problem, definition=copy, operands=(temporary,), extents=extents, is_step=True
+    )
+    direct = (
+        _best_order(copying, basis, _result(copying)) for basis in bases(copying, _result(copying))
+    )
+    return computing.then(_cheapest(direct))
+
+
+def _is_copy(problem: Problem) -> bool:
+    """Whether the definition only moves the entries of one tensor."""
+    nodes = list(problem.definition.value.walk())
+    return len(problem.operands) == 1 and all(isinstance(node, Access | Nonzero) for node in nodes)
+
+
+def _result(problem: Problem) -> OperandType:
+    indices, dtype = problem.definition.indices, problem.definition.value.dtype
+    if problem.format.is_dense:
+        return DenseType(dtype, len(indices), len(indices) - 1 if indices else None)
+    return problem.sparse_type(problem.format, dtype, indices)
+
+
 def _layouts(problem: Problem) -> Iterator[tuple[Candidate, Problem, OperandType]]:
     """The operands as they are, then with each dense-only index made the contiguous one."""
-    indices, value = problem.definition.indices, problem.definition.value
-    result: OperandType = DenseType(
-        value.dtype, len(indices), len(indices) - 1 if indices else None
-    )
-    if not problem.format.is_dense:
-        result = problem.sparse_type(problem.format, value.dtype, indices)
+    indices, value, result = problem.definition.indices, problem.definition.value, _result(problem)
     yield _NOTHING, problem, result
 
-    sparse = problem.sparse_indices
-    for index in (i for i, extent in problem.extents if extent > 1 and i not in sparse):
+    for index in (
+        i for i, extent in problem.extents if extent > 1 and i not in problem.sparse_indices
+    ):
         copies, relaid, wanted = _NOTHING, problem, result
         for a in (a for a in value.accesses if a.indices.count(index) == 1):
             type, axis = problem.operands[a.operand].type, a.indices.index(index)
@@ -84,28 +164,22 @@ def _layouts(problem: Problem) -> Iterator[tuple[Candidate, Problem, OperandType
             yield copies, relaid, wanted
 
 
-def _sparse_accesses(problem: Problem) -> dict[Access, Order]:
-    """Each sparse access, with its indices in level order."""
-    types = {a: problem.operands[a.operand].type for a in problem.definition.value.accesses}
-    return {a: t.by_level(a.indices) for a, t in types.items() if isinstance(t, SparseType)}
-
-
-def _best_order(problem: Problem, result: OperandType) -> Candidate:
-    outer = problem.definition.indices
-    if isinstance(result, SparseType):
-        outer = result.by_level(outer)
-    indices = [index for index, _ in problem.extents if index != PINNED]
+def _best_order(problem: Problem, basis: Order, result: OperandType) -> Candidate:
+    indices = problem.definition.indices
+    outer = result.by_level(indices) if isinstance(result, SparseType) else indices
+    needs = problem.space(basis, result).needs(basis)
 
     @cache
     def try_order(order: Order) -> Candidate:
         return _cheapest(_candidates(problem, order, result))
 
-    def starting_with(first: Sequence[Index]) -> Order:
-        return tuple(dict.fromkeys(i for i in (*first, *indices) if i != PINNED))
+    def starting_with(first: Sequence[Variable]) -> Order:
+        leading = (loop for variable in first for loop in basis if loop in needs[variable])
+        return tuple(dict.fromkeys((*leading, *basis)))
 
-    if len(indices) <= _EXHAUSTIVE_INDICES:
+    if len(basis) <= _EXHAUSTIVE_LOOPS:
         return _cheapest(map(try_order, permutations(starting_with(outer))))
-    starts = map(starting_with, (outer, *_sparse_accesses(problem).values()))
+    starts = [starting_with(first) for first in (outer, *problem.level_indices.values())]
     return _improve(min(starts, key=lambda order: try_order(order).cost), try_order)
 
 
@@ -119,72 +193,83 @@ def _improve(order: Order, try_order: Callable[[Order], Candidate]) -> Candidate
 
 
 def _candidates(problem: Problem, order: Order, result: OperandType) -> Iterator[Candidate]:
-    place = {index: number for number, index in enumerate((PINNED, *order))}.__getitem__
-    levels = _sparse_accesses(problem)
-    conflicts = [a for a, indices in levels.items() if list(indices) != sorted(indices, key=place)]
+    space = problem.space(order, result)
+
+    def place(variable: Variable) -> int:
+        return next(n for n in range(len(order) + 1) if variable in space.known(order[:n]))
+
+    conflicts = [
+        a
+        for a, levels in problem.level_indices.items()
+        if list(levels) != sorted(levels, key=place) or not problem.sparse[a].format.is_plain
+    ]
     choices: list[list[Access]] = [[]]
-    # A transpose is itself planned as a copy, so a copy must not ask for one.
-    if conflicts and not isinstance(problem.definition.value, Access):
+    # A conversion is planned by this same search, and must not ask for another.
+    if conflicts and not problem.is_step:
         choices.append(conflicts)
         choices += [[a for a in conflicts if a != kept] for kept in conflicts if len(conflicts) > 1]
     for choice in choices:
-        transposes, transposed = _NOTHING, problem
+        conversions, converted = _NOTHING, problem
         for a in choice:
-            dimensions = sorted(range(len(a.indices)), key=lambda d: place(a.indices[d]))
-            steps, operand = _transpose(problem, a, dimensions)
-            transposes, transposed = (
-                transposes.then(steps),
-                transposed.with_operand(a.operand, operand),
+            dimensions = sorted(range(len(a.indices)), key=[*map(place, a.indices)].__getitem__)
+            steps, operand = _convert(problem, a, dimensions)
+            conversions, converted = (
+                conversions.then(steps),
+                converted.with_operand(a.operand, operand),
             )
-        yield transposes.then(_compute(transposed, order, result))
+        for nest in nests_for(converted, order, result):
+            yield conversions.then(_compute(converted, nest))
 
 
-def _compute(problem: Problem, order: Order, result: OperandType) -> Candidate:
-    nest = nest_for(problem, order, result)
-    if nest is None:
-        return _IMPOSSIBLE
-    if nest.write is Write.LIST_WORKSPACE and not nest.in_order:
-        return _through_one_list(problem, order)
-    return _tuned(problem, nest)[0]
-
-
-def _tuned(problem: Problem, nest: Nest) -> tuple[Candidate, float]:
-    """The nest with tables if they pay, lanes and a leader; and the values that it writes."""
-    nests = [with_lanes(problem, n) for n in dict.fromkeys((nest, with_tables(problem, nest)))]
-    (time, written), best = min(
-        ((cost.estimate(problem, n), n) for n in nests), key=lambda pair: pair[0]
-    )
-    step = Step(with_leader(problem, best), tuple(range(len(problem.operands))))
-    return Candidate(time, (step,)), written
-
-
-def _through_one_list(problem: Problem, order: Order) -> Candidate:
-    """Lists every term, sorts the list in parallel, and packs it."""
+def _compute(problem: Problem, nest: Nest) -> Candidate:
+    if nest.write is not Write.LIST_WORKSPACE or nest.entered:
+        return _tuned(problem, nest)
+    # No outer loop is in order: list every term, sort the list in parallel, and pack it.
     listed = list_for(problem)
-    nest = nest_for(problem, order, listed)
-    assert nest is not None
-    listing, terms = _tuned(problem, nest)
+    listing = _tuned(problem, replace(nest, result=listed, write=Write.APPEND))
     # With sums, the list is larger than the result. Almost any other plan is to be preferred.
-    sorting = cost.SORT * terms * (8 if nest.accumulates else 1)
-    return listing.then(Candidate(sorting, sort_and_pack(problem, listed)))
+    sorting = cost.SORT * listing.written * (8 if nest.accumulates else 1)
+    return listing.then(Candidate(sorting, sort_and_pack(problem, listed), listing.written))
 
 
-def _transpose(problem: Problem, a: Access, dimensions: Sequence[int]) -> tuple[Candidate, Operand]:
-    """The steps that store an operand with its dimensions in another order, and what they give."""
+def _tuned(problem: Problem, nest: Nest) -> Candidate:
+    """The nest with lanes and a leader."""
+    nest = with_leader(problem, with_lanes(problem, nest))
+    time, written = cost.estimate(problem, nest)
+    return Candidate(time, (Step(nest, tuple(range(len(problem.operands)))),), written)
+
+
+def _convert(problem: Problem, a: Access, dimensions: Sequence[int]) -> tuple[Candidate, Operand]:
+    """The steps that store an operand plainly, in this order, and what they give."""
     operand = problem.operands[a.operand]
     # Fresh indices keep a diagonal or a broadcast from happening during the copy.
     renames = tuple((f"d{dimension}", index) for dimension, index in enumerate(a.indices))
     fresh = tuple(name for name, _ in renames)
-    is_short = len(fresh) == 2 and problem.affordable(a.indices[dimensions[0]])
-    format = Format("csr" if is_short else "csf", order=dimensions)
-    extents = tuple((name, problem.extent[index]) for name, index in renames)
-    copy = Definition(fresh, access(0, fresh, a.dtype))
-    copying = replace(problem, definition=copy, operands=(operand,), extents=extents, format=format)
+    copying = Problem(
+        Definition(fresh, access(0, fresh, a.dtype)),
+        (operand,),
+        tuple((name, problem.extent[index]) for name, index in renames),
+        problem.plain_format(a.indices, dimensions),
+        problem.vectors,
+        frozenset(
+            (name, size) for name, index in renames for i, size in problem.ragged if i == index
+        ),
+        problem.wide,
+        is_step=True,
+    )
     found = _best(copying)
     steps = tuple(Step(step.job, (a.operand,), renames) for step in found.steps)
+    ordered = [a.indices[dimension] for dimension in dimensions]
+    return Candidate(found.cost, steps), _temporary(problem, found, ordered, operand.counts[-1])
 
-    sizes = [problem.extent[a.indices[dimension]] for dimension in dimensions]
-    counts = tuple(min(math.prod(sizes[: n + 1]), operand.counts[-1]) for n in range(len(sizes)))
-    last = steps[-1].job
-    assert isinstance(last, Nest)
-    return Candidate(found.cost, steps), Operand(last.result, counts)
+
+def _temporary(problem: Problem, made: Candidate, indices: Sequence[str], entries: int) -> Operand:
+    """What some steps give, if it has these entries and its levels have these indices."""
+    job = made.steps[-1].job
+    assert not isinstance(job, Relayout)
+    if isinstance(job.result, DenseType):
+        return Operand(job.result)
+    sizes = [problem.extent[index] for index in indices]
+    return Operand(
+        job.result, tuple(min(math.prod(sizes[: n + 1]), entries) for n in range(len(sizes)))
+    )

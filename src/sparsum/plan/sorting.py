@@ -5,9 +5,10 @@ from dataclasses import replace
 from sparsum.formats.format import Format
 from sparsum.formats.types import Arrangement, SparseType, list_type
 from sparsum.graph.nodes import Definition, access
-from sparsum.plan.nests import nest_for, with_leader
+from sparsum.plan.nests import nests_for, with_leader
 from sparsum.plan.problem import Operand, Problem
 from sparsum.plan.steps import Plan, Settle, Step
+from sparsum.scalar.dtypes import INT64
 from sparsum.schedule.nest import Nest, Sort
 
 # With more entries than this, each step of a counting sort misses the cache.
@@ -17,18 +18,24 @@ _IN_CACHE = 1 << 21
 def canonicalize(problem: Problem, source: SparseType) -> Plan:
     """The plan for a copy of entries that are in no order, with duplicates."""
     indices = problem.definition.indices
-    if len(indices) == 2 and all(map(problem.affordable, indices)) and problem.entries < _IN_CACHE:
+    in_order = source.format.is_plain and source.format.map == problem.format.map
+    if (
+        in_order
+        and len(indices) == 2
+        and all(map(problem.affordable, indices))
+        and problem.entries < _IN_CACHE
+    ):
         return _count_sort(problem, source)
     listed = list_for(problem)
-    if source.format == listed.format:
+    if source.format == listed.format and not source.uniform:
         return sort_and_pack(problem, source)
     return (*_steps(_copy(problem, source, listed)), *sort_and_pack(problem, listed))
 
 
 def list_for(problem: Problem) -> SparseType:
     """The type of a list of the result's terms."""
-    coordinates = _result(problem, Format("coo", order=problem.format.order)).coordinates
-    return list_type(problem.definition.value.dtype, coordinates, problem.format.order)
+    dtype, map = problem.definition.value.dtype, problem.format.map
+    return list_type(dtype, _result(problem, list_type(dtype, INT64, map).format).coordinates, map)
 
 
 def sort_and_pack(problem: Problem, listed: SparseType) -> Plan:
@@ -39,7 +46,6 @@ def sort_and_pack(problem: Problem, listed: SparseType) -> Plan:
 def _count_sort(problem: Problem, source: SparseType) -> Plan:
     """Scatters a matrix's entries to their columns, and from there, in order, to their rows."""
     order = problem.format.order
-    assert source.format.order == order
     rows = _result(problem, Format("csr", order=order))
     by_column = replace(rows, format=Format("csr", order=order[::-1]), arrangement=Arrangement.ANY)
     by_row = replace(rows, arrangement=Arrangement.SORTED)
@@ -60,10 +66,10 @@ def _copy(problem: Problem, source: SparseType, result: SparseType) -> Nest:
     """The nest that copies `source` in the order in which it is stored."""
     indices = problem.definition.indices
     copy = Definition(indices, access(0, indices, source.dtype))
-    copying = replace(problem, definition=copy, operands=(Operand(source, (1,) * len(indices)),))
-    nest = nest_for(copying, source.by_level(indices), result)
-    assert nest is not None
-    return with_leader(copying, nest)
+    copying = replace(
+        problem, definition=copy, operands=(Operand(source, (1,) * len(source.format.levels)),)
+    )
+    return with_leader(copying, next(nests_for(copying, source.by_level(indices), result)))
 
 
 def _steps(*jobs: Nest | Sort | Settle) -> Plan:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from sparsum.formats.types import SparseType
+from sparsum.formats.types import OperandType, SparseType
 from sparsum.graph.nodes import Index
 from sparsum.schedule.nest import Nest, Sort
 
@@ -24,6 +24,10 @@ class Settle:
 
     source: SparseType
     merge: Nest
+
+    @property
+    def result(self) -> OperandType:
+        return self.merge.result
 
     def __str__(self) -> str:
         return f"out = A, unless it has duplicates; then\n{self.merge}"

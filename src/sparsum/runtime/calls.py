@@ -17,8 +17,10 @@ from sparsum.runtime.launch import Executable
 from sparsum.scalar.dtypes import Array, DType
 from sparsum.schedule.nest import Nest, Sort, Write
 
+Result: TypeAlias = Storage | Array
+
 # A function of a step's operands.
-Runner: TypeAlias = Callable[..., Data]
+Runner: TypeAlias = Callable[..., Result]
 
 
 def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: str) -> Runner:
@@ -29,19 +31,20 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
         zeroed = job.write is Write.UPDATE
         allocate = _allocator(shape, result.dtype, result.unit_axis, zeroed, purpose)
 
-        def run_dense(*operands: Data) -> Data:
+        def run_dense(*operands: Data) -> Result:
             out = allocate()
             kernel([sizes, *_arguments(operands), out], purpose)
             return out
 
         return run_dense
 
-    def run_sparse(*operands: Data) -> Data:
+    def run_sparse(*operands: Data) -> Result:
         buffers = kernel((sizes, *_arguments(operands)), purpose)
         if job.write is Write.SHARE:
             (source,) = (operands[access.operand] for access in job.sparse)
             assert isinstance(source, Storage)
-            return Storage(result, shape, source.arrays, buffers[0], source.counts)
+            shared = [array.copy() for array in source.arrays] if source.lent else source.arrays
+            return Storage(result, shape, shared, buffers[0], source.counts)
         *arrays, values, counts = buffers
         return Storage(result, shape, arrays, values, counts.tolist())
 
@@ -49,7 +52,7 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
 
 
 def sort(kernel: Executable, job: Sort, purpose: str) -> Runner:
-    def run(source: Storage) -> Data:
+    def run(source: Storage) -> Result:
         *coordinates, values = kernel(source.arguments, purpose)
         arrays = (source.arrays[0], *coordinates)
         return Storage(job.result, source.shape, arrays, values, source.counts)
@@ -61,7 +64,7 @@ def settle(kernel: Executable, job: Settle, merge: Callable[[], Runner], purpose
     """`merge` is asked for only when there are duplicates, since it has to be compiled."""
     canonical = replace(job.source, arrangement=Arrangement.CANONICAL)
 
-    def run(source: Storage) -> Data:
+    def run(source: Storage) -> Result:
         (report,) = kernel(source.arguments, purpose)
         if report[0]:
             return merge()(source)
@@ -71,7 +74,7 @@ def settle(kernel: Executable, job: Settle, merge: Callable[[], Runner], purpose
 
 
 def relayout(axis: int, purpose: str) -> Runner:
-    def run(array: Array) -> Data:
+    def run(array: Array) -> Result:
         copy = _allocator(array.shape, array.dtype, axis, False, purpose)()
         copy[...] = array
         return copy
@@ -82,7 +85,7 @@ def relayout(axis: int, purpose: str) -> Runner:
 def _arguments(operands: Sequence[Data]) -> list[bytes | Array]:
     arguments: list[bytes | Array] = []
     for data in operands:
-        arguments += data.arguments if isinstance(data, Storage) else (data,)
+        arguments += (data,) if isinstance(data, np.ndarray) else data.arguments
     return arguments
 
 

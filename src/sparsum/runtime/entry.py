@@ -26,7 +26,7 @@ _BYTES_CONTENT = (bytes.__basicsize__ - 1) // INDEX.itemsize
 
 # The words of the record that each kernel's `self` holds, and of the context of one call.
 _KERNEL, _POOL, _BYTES_TYPE = range(3)
-_CONTEXT_POOL, _ALLOCATOR, _THREAD_STATE = range(3)
+CONTEXT_POOL, _ALLOCATOR, _THREAD_STATE = range(3)
 
 
 def functions() -> list[ir.Function]:
@@ -66,7 +66,7 @@ def _entry() -> ir.Function:
                 append(ir.view("strides", INDEX, arg[_STRIDES]), ndim)
 
         context = ir.local("context", INDEX, 3)
-        context[_CONTEXT_POOL], context[_ALLOCATOR] = record[_POOL], args[0]
+        context[CONTEXT_POOL], context[_ALLOCATOR] = record[_POOL], args[0]
         context[_THREAD_STATE] = ir.call("PyEval_SaveThread")
         status = ir.call(record[_KERNEL], context.address(), words.address(), 0, 0)
         ir.call("PyEval_RestoreThread", context[_THREAD_STATE])
@@ -76,22 +76,23 @@ def _entry() -> ir.Function:
 
 
 def _allocate() -> ir.Function:
-    """Calls `allocator(number, count)`, which keeps alive the array that it returns."""
-    params = address, number, count = tuple(map(ir.word, ("context", "number", "count")))
+    """Calls `allocator(number, count, zeroed)`, which keeps alive the array that it returns."""
+    params = tuple(map(ir.word, ("context", "number", "count", "zeroed")))
+    address, _, count, _ = params
     with ir.trace() as body:
         with ir.when(count == 0):
             ir.return_(address)  # Any address will do for no elements.
         data = ir.var("data", 0)
         with holding_gil(address) as context:
-            args = ir.local("args", INDEX, 2)
-            args[0] = ir.call("PyLong_FromLongLong", number)
-            args[1] = ir.call("PyLong_FromLongLong", count)
-            with ir.when((args[0] != 0) & (args[1] != 0)):
-                array = ir.call("PyObject_Vectorcall", context[_ALLOCATOR], args.address(), 2, 0)
+            args = ir.local("args", INDEX, 3)
+            for n, word in enumerate(params[1:]):
+                args[n] = ir.call("PyLong_FromLongLong", word)
+            with ir.when((args[0] != 0) & (args[1] != 0) & (args[2] != 0)):
+                array = ir.call("PyObject_Vectorcall", context[_ALLOCATOR], args.address(), 3, 0)
                 with ir.when(array != 0):
                     ir.assign(data, ir.view("array", INDEX, array)[_DATA])
                 ir.call("Py_DecRef", array)
-            ir.call("Py_DecRef", args[0])
-            ir.call("Py_DecRef", args[1])
+            for n in range(3):
+                ir.call("Py_DecRef", args[n])
         ir.return_(data)
     return ir.Function(ALLOCATE, params, tuple(body))

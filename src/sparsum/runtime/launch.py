@@ -31,7 +31,7 @@ class Executable:
         if len(kernel.params) > entry.MAX_WORDS:
             raise ArgumentError("the expression has too many operands and dimensions to compile")
         module = llvm.emit_kernel(kernel)
-        self._allocations = [(s.memory.name, s.memory.dtype, s.zeroed) for s in module.allocations]
+        self._allocations = [(s.memory.name, s.memory.dtype) for s in module.allocations]
         self._failures = [(fail.error, fail.message) for fail in module.failures]
         allocated = [allocation.memory for allocation in module.allocations]
         self._results = [allocated.index(result) for result in kernel.results]
@@ -41,15 +41,15 @@ class Executable:
         """Runs the kernel and returns its results. `purpose` names the operation in errors."""
         buffers: dict[int, Array] = {}
 
-        def allocate(number: int, count: int) -> Array:
-            name, dtype, zeroed = self._allocations[number]
+        def allocate(number: int, count: int, zeroed: bool) -> Array:
+            name, dtype = self._allocations[number]
             buffers[number] = array = memory.buffer(count, dtype, zeroed, purpose, name)
             return array
 
         if status := self.enter(allocate, *arguments):
             error, message = self._failures[status - 1]
             raise error(message)
-        return [buffers[n] if n in buffers else allocate(n, 0) for n in self._results]
+        return [buffers[n] if n in buffers else allocate(n, 0, False) for n in self._results]
 
 
 class _MethodDef(ctypes.Structure):
@@ -68,6 +68,7 @@ def _load(text: str, imports: Mapping[str, int], *exports: str) -> dict[str, int
 @cache
 def _support() -> tuple[dict[str, int], _MethodDef]:
     """The addresses of the pool and of the entry, and the entry as a method for CPython."""
+    threads.get_num_threads()  # Settles the count before any kernel reads it.
     functions = [*entry.functions(), *pool.functions()]
     symbols = _load(llvm.emit_functions(functions, host()).text, {}, *(f.name for f in functions))
     threads.state[pool.Field.WORKER_ENTRY] = symbols[pool.WORKER]

@@ -14,7 +14,7 @@ from enum import IntEnum
 from sparsum import loops as ir
 from sparsum.backend.llvm import PARALLEL
 from sparsum.loops.statements import Pause
-from sparsum.runtime.entry import holding_gil
+from sparsum.runtime.entry import CONTEXT_POOL, holding_gil
 from sparsum.scalar.dtypes import INDEX
 
 MAX_THREADS = 256
@@ -58,7 +58,7 @@ def _parallel() -> ir.Function:
     params = tuple(map(ir.word, ("context", "task", "words", "parts", "workers")))
     context, task, words, parts, wanted = params
     with ir.trace() as body:
-        pool = ir.view("pool", INDEX, ir.view("context", INDEX, context)[0])
+        pool = ir.view("pool", INDEX, ir.view("context", INDEX, context)[CONTEXT_POOL])
         workers = ir.let("workers", ir.minimum(wanted, parts))
         with ir.when(workers > 1):
             with ir.when(ir.atomic("exchange", pool.address(Field.BUSY), 1) == 0):

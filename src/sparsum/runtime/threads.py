@@ -1,8 +1,10 @@
 """The thread count, and the state that the pool's threads share."""
 
 import ctypes
-import operator
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
 
 import numpy as np
 
@@ -20,26 +22,36 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(state))
 
 def get_num_threads() -> int:
     """The most threads that a kernel uses."""
+    if not state[Field.THREADS]:  # Not on import, so that a bad setting is an ordinary error.
+        set_num_threads(_default_count())
     return int(state[Field.THREADS])
 
 
 def set_num_threads(count: int) -> None:
     """Sets the most threads that a kernel uses, for the whole process."""
-    if not 1 <= operator.index(count) <= MAX_THREADS:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_THREADS:
         raise ArgumentError(f"the thread count must be from 1 to {MAX_THREADS}, not {count}")
     state[Field.THREADS] = count
 
 
-def set_grain(iterations: int) -> None:
-    """Sets the work that repays a thread. Tests lower it so that small inputs use threads."""
-    state[Field.GRAIN] = iterations
+@contextmanager
+def forced(count: int) -> Iterator[None]:
+    """Splits even the smallest job among `count` threads, for tests."""
+    before = get_num_threads()
+    set_num_threads(count)
+    state[Field.GRAIN] = 1
+    try:
+        yield
+    finally:
+        set_num_threads(before)
+        state[Field.GRAIN] = GRAIN
 
 
 def _default_count() -> int:
     if text := os.environ.get("SPARSUM_NUM_THREADS", "").strip():
-        if not text.isdecimal():
-            raise ArgumentError(f"SPARSUM_NUM_THREADS must be a whole number, not {text!r}")
-        return int(text)
+        if not text.isdecimal() or not int(text):
+            raise ArgumentError(f"SPARSUM_NUM_THREADS must be a number from 1 up, not {text!r}")
+        return min(int(text), MAX_THREADS)
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(usable or 1, MAX_THREADS)
 
@@ -49,6 +61,5 @@ def _forget_workers() -> None:
     state[Field.STARTED :] = 0
 
 
-set_num_threads(_default_count())
-set_grain(GRAIN)
+state[Field.GRAIN] = GRAIN
 os.register_at_fork(after_in_child=_forget_workers)

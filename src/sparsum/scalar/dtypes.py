@@ -1,5 +1,6 @@
 """The element types that kernels compute in."""
 
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +26,7 @@ _SUPPORTED = {
 }
 
 
-def element_type(dtype: DTypeLike) -> DType:
+def native_type(dtype: DTypeLike) -> DType:
     """The native-endian form of `dtype`, if kernels can compute in it."""
     try:
         given = np.dtype(dtype)
@@ -33,5 +34,12 @@ def element_type(dtype: DTypeLike) -> DType:
     except (KeyError, TypeError):
         raise UnsupportedTypeError(
             f"unsupported dtype {dtype}: use bool, an integer type, float32, float64, "
-            "complex64 or complex128"
+            "complex64, complex128, or an ElementType"
         ) from None
+
+
+def named_type(name: str) -> DType:
+    """A dtype of NumPy's or of ml_dtypes, which is slow to import and so is left until needed."""
+    module = np if hasattr(np, name) else importlib.import_module("ml_dtypes")
+    dtype: DType = np.dtype(getattr(module, name))
+    return dtype

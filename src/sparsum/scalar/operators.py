@@ -39,6 +39,7 @@ ADD = Operator("add", "+", identity=0)
 SUBTRACT = Operator("subtract", "-")
 MULTIPLY = Operator("multiply", "*", identity=1, zero_absorbs=True, distributes_over=ADD)
 NEGATIVE = Operator("negative", "-")
+RINT = Operator("rint")
 MINIMUM = Operator("minimum")
 MAXIMUM = Operator("maximum")
 

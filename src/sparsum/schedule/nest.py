@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import TypeAlias
 
+from sparsum.elements.element import Element
+from sparsum.formats.level import Level
+from sparsum.formats.maps import Variable, dimensions_of
+from sparsum.formats.traits import Traits
 from sparsum.formats.types import OperandType, SparseType
-from sparsum.graph.nodes import PINNED, Access, Index, Node, operand_name
+from sparsum.graph.nodes import Access, Index, Node, operand_name, survives
+from sparsum.schedule.space import Space
 
 
 @dataclass(frozen=True)
 class Loop:
-    """Visits, in rising order, the values of `index` at which its body can be stored."""
+    """Visits the values of `index` at which its body can be stored.
 
-    index: Index
+    The index may be a digit or a difference of the definition's indices.
+    """
+
+    index: Variable
     lanes: int = 1
 
     def __str__(self) -> str:
-        return self.index + f" in {self.lanes} lanes" * (self.lanes > 1)
+        return f"{self.index}" + f" in {self.lanes} lanes" * (self.lanes > 1)
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class Fold(Node):
 
     def __str__(self) -> str:
         return f"sum({self.loop}: {self.args[0]})"
+
+
+Site: TypeAlias = tuple[Loop, Node, tuple[Variable, ...]]
 
 
 class Write(Enum):
@@ -50,12 +61,13 @@ class Write(Enum):
 class Nest:
     """`result[indices] += value` inside `loops`, of which the first is split among threads.
 
-    Any loop order is legal. A level whose index is bound before the levels above it are is
-    searched when its turn comes, so order affects only speed.
+    A level whose index is bound before the levels above it are is searched when its turn comes,
+    so for most levels any loop order is legal, and affects only speed.
 
-    `tables` names levels that are looked up rather than merged: each parent's children are first
-    scattered into an array indexed by coordinate. `leader` is the operand by whose entries the
-    threads' shares are balanced. `prefetched` are dense operands to fetch ahead of their use.
+    `lookups` names levels that no loop steps through. One that cannot `locate` has each parent's
+    children scattered into a table first. `ragged` has the indices, with block sizes, whose last
+    block is partial. `leader` is the operand by whose entries the threads' shares are balanced.
+    `prefetched` are dense operands to fetch ahead of their use.
     """
 
     operands: tuple[OperandType, ...]
@@ -64,7 +76,9 @@ class Nest:
     loops: tuple[Loop, ...]
     value: Node
     write: Write
-    tables: tuple[tuple[Access, int], ...] = ()
+    space: Space = field(compare=False)
+    ragged: frozenset[tuple[Index, int]] = frozenset()
+    lookups: tuple[tuple[Access, int], ...] = ()
     leader: Access | None = None
     prefetched: tuple[Access, ...] = ()
 
@@ -72,7 +86,8 @@ class Nest:
     def all_indices(self) -> tuple[Index, ...]:
         """The indices whose extents the kernel is given, in that order."""
         mentioned = (index for access in self.value.accesses for index in access.indices)
-        return tuple(dict.fromkeys((*self.indices, *mentioned)))
+        looped = (index for loop, _, _ in self.sites() for index in dimensions_of(loop.index))
+        return tuple(dict.fromkeys((*self.indices, *mentioned, *looped)))
 
     @cached_property
     def sparse(self) -> dict[Access, SparseType]:
@@ -80,13 +95,33 @@ class Nest:
         return {access: type for access, type in types.items() if isinstance(type, SparseType)}
 
     @cached_property
-    def level_indices(self) -> dict[Access, tuple[Index, ...]]:
+    def level_indices(self) -> dict[Access, tuple[Variable, ...]]:
         return {access: type.by_level(access.indices) for access, type in self.sparse.items()}
+
+    @property
+    def result_levels(self) -> tuple[Variable, ...]:
+        assert isinstance(self.result, SparseType)
+        return self.result.by_level(self.indices)
+
+    def level(self, access: Access, number: int) -> Level:
+        return self.sparse[access].format.levels[number]
+
+    def traits(self, access: Access, number: int) -> Traits:
+        return self.sparse[access].format.traits[number]
+
+    @property
+    def tables(self) -> list[tuple[Access, int]]:
+        return [key for key in self.lookups if not self.traits(*key).locates]
+
+    @property
+    def order(self) -> tuple[Variable, ...]:
+        """The indices of the outer loops."""
+        return tuple(loop.index for loop in self.loops)
 
     @property
     def accumulates(self) -> bool:
         """Whether one element of the result can be reached more than once."""
-        return any(loop.index not in self.indices for loop in self.loops)
+        return not self.space.known(self.indices).issuperset(self.order)
 
     @property
     def assembles(self) -> bool:
@@ -94,43 +129,67 @@ class Nest:
         return isinstance(self.result, SparseType) and self.write is not Write.SHARE
 
     @cached_property
-    def in_order(self) -> int:
-        """How many of a sparse result's levels are also the outermost loops."""
-        assert isinstance(self.result, SparseType)
-        pairs = zip(self.result.by_level(self.indices), self.loops, strict=False)
-        return next((n for n, (a, b) in enumerate(pairs) if a != b.index), len(self.indices))
+    def unordered(self) -> set[Variable]:
+        """The indices of outer loops that do not visit their coordinates in rising order."""
+        return {
+            index
+            for depth, index in enumerate(self.order)
+            for key in self.merged(index, self.value, self.order[:depth]).items()
+            if not self.level(*key).ordered
+        }
 
-    def depth(self, access: Access, bound: Collection[Index]) -> int:
+    @cached_property
+    def entered(self) -> dict[Variable, Variable]:
+        """The first levels of a sparse result that the outermost loops visit in order, each by
+        the index of the loop that completes it."""
+        if not isinstance(self.result, SparseType):
+            return {}
+        entered, done, levels = {}, 0, self.result.format.levels
+        for number, index in enumerate(self.result_levels):
+            count = self.space.rises(index, self.order[done:], self.order[:done])
+            any_order_will_do = all(level.full for level in levels[: number + 1])
+            if not count or (
+                self.unordered & {*self.order[done : done + count]} and not any_order_will_do
+            ):
+                break
+            done += count
+            entered[self.order[done - 1]] = index
+        return entered
+
+    def depth(self, access: Access, bound: Collection[Variable]) -> int:
         """How many levels of a sparse access can be descended once these indices are bound."""
-        indices = self.level_indices[access]
-        waiting = (n for n, index in enumerate(indices) if index != PINNED and index not in bound)
-        return next(waiting, len(indices))
+        indices, known = self.level_indices[access], self.space.known(bound)
+        return next((n for n, index in enumerate(indices) if index not in known), len(indices))
 
-    def merged(self, index: Index, node: Node, bound: Collection[Index]) -> dict[Access, int]:
+    def merged(self, index: Variable, node: Node, bound: Collection[Variable]) -> dict[Access, int]:
         """The levels of `node`'s operands that a loop over `index` steps through."""
         depths = {a: self.depth(a, bound) for a in node.accesses if a in self.sparse}
         return {
             access: depth
             for access, depth in depths.items()
             if self.level_indices[access][depth : depth + 1] == (index,)
-            and not self.sparse[access].format.levels[depth].full
-            and (access, depth) not in self.tables
+            and not (self.level(access, depth).full and self.level(access, depth).ordered)
+            and (access, depth) not in self.lookups
         }
 
-    def sites(self) -> Iterator[tuple[Loop, Node, tuple[Index, ...]]]:
+    def driver(self, index: Variable, node: Node, bound: Collection[Variable]) -> Access | None:
+        """The operand whose coordinates are exactly what the loop must visit, if there is one."""
+        merged = list(self.merged(index, node, bound))
+        return merged[0] if len(merged) == 1 and not survives(node, merged[0].__eq__) else None
+
+    def sites(self) -> Iterator[Site]:
         """Each loop, outermost first, with what it computes and the indices bound around it."""
-        bound: tuple[Index, ...] = ()
-        for loop in self.loops:
-            yield loop, self.value, bound
-            bound += (loop.index,)
-        yield from _fold_sites(self.value, bound)
+        for depth, loop in enumerate(self.loops):
+            yield loop, self.value, self.order[:depth]
+        yield from _fold_sites(self.value, self.order)
 
     def __str__(self) -> str:
         used = sorted({access.operand for access in self.value.accesses})
         lines = [f"{operand_name(number)}: {self.operands[number]}" for number in used]
         lines.append(f"out: {self.result}, written {self.write.value}")
-        for access, level in self.tables:
-            lines.append(f"look up {self.level_indices[access][level]} of {access} in a table")
+        for access, level in self.lookups:
+            how = " in a table" * ((access, level) in self.tables)
+            lines.append(f"look up {self.level_indices[access][level]} of {access}{how}")
         lines += [f"prefetch {access}" for access in self.prefetched]
         for depth, loop in enumerate(self.loops):
             balance = f", threads balanced by {self.leader}" if self.leader and not depth else ""
@@ -139,9 +198,7 @@ class Nest:
         return "\n".join([*lines, f"{'  ' * len(self.loops)}{target} {self.value}"])
 
 
-def _fold_sites(
-    node: Node, bound: tuple[Index, ...]
-) -> Iterator[tuple[Loop, Node, tuple[Index, ...]]]:
+def _fold_sites(node: Node, bound: tuple[Variable, ...]) -> Iterator[Site]:
     if isinstance(node, Fold):
         yield node.loop, node.args[0], bound
         bound += (node.loop.index,)
@@ -174,4 +231,12 @@ class FindDuplicates:
     source: SparseType
 
 
-Job: TypeAlias = Nest | Sort | Validate | FindDuplicates
+@dataclass(frozen=True)
+class Recode:
+    """Converts a buffer of values from one element type to another."""
+
+    source: Element
+    target: Element
+
+
+Job: TypeAlias = Nest | Sort | Validate | FindDuplicates | Recode

@@ -1,4 +1,4 @@
-"""Rewrites the loop IR to use lanes: vectors for marked loops, masks for unpredictable branches."""
+"""Reshapes the loop IR for the processor: vectors, masks in place of branches, fewer loops."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ from sparsum.loops import statements as st
 from sparsum.vectorize.collapse import collapse
 from sparsum.vectorize.lanes import spread_over_lanes
 from sparsum.vectorize.predicate import predicate
+from sparsum.vectorize.unroll import unroll
 
 
 def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
@@ -18,6 +19,8 @@ def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
             statement = collapsed.map_bodies(rewrite)
             if isinstance(statement, st.For) and statement.lanes > 1:
                 rewritten += spread_over_lanes(statement, masked_tails)
+            elif isinstance(statement, st.For):
+                rewritten += unroll(statement)
             elif isinstance(statement, st.If) and statement.unpredictable:
                 rewritten += predicate(statement)
             else:

@@ -23,27 +23,16 @@ def collapse(outer: st.For) -> st.Stmt:
     for let in lets:
         if not isinstance(let, st.Let) or let.var.mutable:
             return outer
-        known[let.var] = _substitute(let.value, known)
+        known[let.var] = ex.rewrite(let.value, known.get)
     if {outer.var, *known} & {*st.free_names(inner.body)}:
         return outer
 
     def start_at(index: ex.Expr) -> ex.Expr:
-        return _substitute(_substitute(inner.start, known), {outer.var: index})
+        return ex.rewrite(
+            ex.rewrite(inner.start, known.get), lambda v: index if v is outer.var else None
+        )
 
-    if not _same(start_at(outer.var + 1), _substitute(inner.stop, known)):
+    if not ex.same(start_at(outer.var + 1), ex.rewrite(inner.stop, known.get)):
         return outer
     whole = replace(inner, start=start_at(outer.start), stop=start_at(outer.stop))
     return st.If(outer.start < outer.stop, False, (whole,), ())
-
-
-def _substitute(value: ex.Expr, known: dict[ex.Expr, ex.Expr]) -> ex.Expr:
-    if not value.args:
-        return known.get(value, value)
-    return value.with_args(*(_substitute(arg, known) for arg in value.args))
-
-
-def _same(a: ex.Expr, b: ex.Expr) -> bool:
-    if isinstance(a, ex.Var) or type(a) is not type(b):
-        return a is b
-    details = ({**vars(value), "args": len(value.args)} for value in (a, b))
-    return next(details) == next(details) and all(map(_same, a.args, b.args))

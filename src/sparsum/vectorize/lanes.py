@@ -15,12 +15,14 @@ from sparsum.scalar.dtypes import INT32
 from sparsum.scalar.operators import Operator
 
 
-def spread_over_lanes(loop: st.For, masked_tail: bool) -> st.Body:
-    """The vector form of `loop`, or its scalar form if the lanes would have to diverge."""
+def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
+    """The vector form of a loop, or its scalar form if the lanes would have to diverge."""
+    first = ir.word("first")
+    loop = _within_vector(scalar, first) if scalar.aligned else scalar
     varying = _varying(loop)
     reductions = _reductions(loop, varying)
     if reductions is None or _diverges(loop, varying):
-        return (replace(loop, lanes=1),)
+        return (replace(scalar, lanes=1),)
 
     lanes = loop.lanes
     with ir.trace() as body:
@@ -30,14 +32,14 @@ def spread_over_lanes(loop: st.For, masked_tail: bool) -> st.Body:
         }
         start, stop = ir.let("start", loop.start), ir.let("stop", loop.stop)
         tail = ir.let("tail", stop - (ir.maximum(stop - start, 0) & (lanes - 1)))
-        with ir.loop(loop.var.name, start, tail, step=lanes) as first:
-            _Widener(loop, varying, partial, first, ex.splat(ir.TRUE, lanes)).emit(loop.body)
+        with ir.loop(loop.var.name, start, tail, step=lanes) as at:
+            _Widener(loop, varying, partial, {first: at}, ex.splat(ir.TRUE, lanes)).emit(loop.body)
         if masked_tail:
             with ir.when(tail < stop):
                 active = ir.let("active", _first_lanes(stop - tail, lanes))
-                _Widener(loop, varying, partial, tail, active).emit(loop.body)
+                _Widener(loop, varying, partial, {first: tail}, active).emit(loop.body)
         else:
-            ir.emit(replace(loop, start=tail, stop=stop, lanes=1))
+            ir.emit(replace(scalar, start=tail, stop=stop, lanes=1))
         for total, op in reductions.items():
             ir.update(total, ex.Across(total.dtype, 1, (partial[total],), op), op)
     return tuple(body)
@@ -51,10 +53,6 @@ def _first_lanes(count: ir.Expr, lanes: int) -> ir.Expr:
 
 def _varies(statement: st.Stmt, varying: set[ir.Var]) -> bool:
     return any(name in varying for name in statement.uses())
-
-
-def _moves(value: ir.Expr, varying: set[ir.Var]) -> bool:
-    return any(node in varying for node in value.walk())
 
 
 def _varying(loop: st.For) -> set[ir.Var]:
@@ -86,57 +84,60 @@ def _reductions(loop: st.For, varying: set[ir.Var]) -> dict[ir.Var, Operator] | 
 
 
 def _diverges(loop: st.For, varying: set[ir.Var]) -> bool:
-    """Whether lanes would branch apart, or might write to the same place."""
-    consecutive = {loop.var}
+    """Whether lanes would branch apart, or all write to one place."""
     for statement in st.walk(loop.body):
-        for node in (node for value in statement.expressions() for node in value.walk()):
-            if node.lanes > 1:
-                return True
-            # A gather needs an active lane, which only the loop's own mask promises.
-            if isinstance(node, ex.Load) and not ex.is_true(node.args[1]):
-                index = node.args[0]
-                if _moves(index, varying) and not _is_consecutive(index, consecutive, varying):
-                    return True
+        if any(node.lanes > 1 for value in statement.expressions() for node in value.walk()):
+            return True
         match statement:
-            case st.Let(var, value):
-                if not var.mutable and _is_consecutive(value, consecutive, varying):
-                    consecutive.add(var)
             case st.Store(_, index):
-                if not _is_consecutive(index, consecutive, varying):
+                if not any(node in varying for node in index.walk()):
                     return True
             case st.For() | st.If() | st.Block() | st.Leave():
                 if _varies(statement, varying):
                     return True
-            case st.Assign() | st.Prefetch():
+            case st.Let() | st.Assign() | st.Prefetch():
                 pass
             case _:
                 return True
     return False
 
 
-def _is_consecutive(index: ir.Expr, consecutive: set[ir.Var], varying: set[ir.Var]) -> bool:
-    if isinstance(index, ex.Apply) and index.op is ops.ADD:
-        moving = [arg for arg in index.args if _moves(arg, varying)]
-        return len(moving) == 1 and _is_consecutive(moving[0], consecutive, varying)
-    return index in consecutive
+def _within_vector(loop: st.For, first: ir.Var) -> st.For:
+    """The body of an aligned loop, knowing that `counter // n` is the same in every lane."""
+
+    def rule(value: ir.Expr) -> ir.Expr | None:
+        match value:
+            case ex.Apply(op=ops.QUOTIENT | ops.REMAINDER, args=(counter, ex.Const() as n)):
+                if counter is loop.var and n.value % loop.lanes == 0:
+                    return first // n if value.op is ops.QUOTIENT else counter - first // n * n
+        return None
+
+    def rewrite(body: st.Body) -> st.Body:
+        simplified = (s.map_expressions(lambda value: ex.rewrite(value, rule)) for s in body)
+        return tuple(statement.map_bodies(rewrite) for statement in simplified)
+
+    return loop.map_bodies(rewrite)
 
 
 class _Widener:
-    """Writes one copy of a loop's body for the iterations from `first` on that are `active`."""
+    """Writes one copy of a loop's body for the iterations that are `active`.
+
+    `first` maps the name of the first of them to its value.
+    """
 
     def __init__(
         self,
         loop: st.For,
         varying: set[ir.Var],
         partial: dict[ir.Var, ir.Var],
-        first: ir.Expr,
+        first: dict[ir.Expr, ir.Expr],
         active: ir.Expr,
     ) -> None:
         self.lanes = loop.lanes
         self.varying = varying
         self.active = active
         self.partial = partial
-        self.renamed: dict[ir.Expr, ir.Expr] = {loop.var: self.ramp(first)}
+        self.renamed: dict[ir.Expr, ir.Expr] = {**first, loop.var: self.ramp(*first.values())}
 
     def emit(self, body: st.Body) -> None:
         for statement in body:
@@ -198,10 +199,10 @@ class _Widener:
         vectors = [arg for arg in args if arg.lanes > 1]
         if not vectors:
             return value.with_args(*args)
-        adds = isinstance(value, ex.Apply) and value.op is ops.ADD
-        if adds and len(vectors) == 1 and isinstance(vectors[0], ex.Ramp):
-            left, right = (arg.args[0] if arg is vectors[0] else arg for arg in args)
-            return self.ramp(left + right)
+        if isinstance(value, ex.Apply) and len(vectors) == 1 and isinstance(vectors[0], ex.Ramp):
+            scalars = (arg.args[0] if arg is vectors[0] else arg for arg in args)
+            if value.op is ops.ADD or (value.op is ops.SUBTRACT and args[0] is vectors[0]):
+                return self.ramp(ir.apply(value.op, *scalars))
         args = [ex.splat(arg, self.lanes) for arg in args]
         if isinstance(value, ex.Load):
             args[1] = self.and_active(args[1])

@@ -1,0 +1,1 @@
+"""Element types that are stored in one form and computed in another."""

@@ -1,0 +1,1 @@
+"""The built-in levels. They use nothing that a level outside the package cannot."""

@@ -1,0 +1,98 @@
+"""Decides how a nest's values reach its result."""
+
+import math
+from dataclasses import replace
+
+from sparsum.formats.maps import Digit, Variable
+from sparsum.formats.types import Arrangement, DenseType, SparseType
+from sparsum.graph.nodes import Nonzero, survives
+from sparsum.plan.problem import Problem
+from sparsum.schedule.nest import Fold, Nest, Write
+
+_LARGEST_BLOCK = 1024
+
+
+def with_write(problem: Problem, nest: Nest) -> Nest:
+    result = nest.result
+    if isinstance(result, DenseType):
+        return replace(
+            nest, write=Write.OVERWRITE if _reaches_every_element(nest) else Write.UPDATE
+        )
+    if not _keeps_pattern(problem, nest, result):
+        return replace(nest, write=_assembly(problem, nest, result))
+    (source,) = nest.sparse.values()  # Shared arrays come with their widths.
+    result = replace(result, positions=source.positions, coordinates=source.coordinates)
+    return replace(nest, write=Write.SHARE, result=result)
+
+
+def _assembly(problem: Problem, nest: Nest, result: SparseType) -> Write:
+    unsorted = nest.result_levels[len(nest.entered) :]
+    if not unsorted:
+        return Write.UNION if _ends_in_union(problem, nest) else Write.APPEND
+    if _scatters_in_order(nest, result):
+        return Write.SCATTER
+    if result.arrangement is Arrangement.ANY:
+        return Write.APPEND
+    index, *block = unsorted
+    levels = result.format.levels[len(nest.entered) :]
+    sides = [
+        _side(variable) if level.full else math.inf
+        for variable, level in zip(block, levels[1:], strict=True)
+    ]
+    if math.prod(sides) <= _LARGEST_BLOCK and problem.affordable(index, math.prod(sides)):
+        return Write.DENSE_WORKSPACE
+    return Write.LIST_WORKSPACE
+
+
+def _side(variable: Variable) -> float:
+    return (isinstance(variable, Digit) and variable.modulus) or math.inf
+
+
+def _scatters_in_order(nest: Nest, result: SparseType) -> bool:
+    """Whether the last level is the only sparse one, and each parent gets rising coordinates."""
+    *upper, last = result.format.levels
+    if not upper or not all(level.full for level in upper) or last.full or nest.accumulates:
+        return False
+    *parents, index = nest.result_levels
+    free = [loop for loop in nest.order if loop not in nest.space.known(parents)]
+    rising = nest.space.rises(index, free, parents) == len(free) and not nest.unordered & {*free}
+    return rising and result.format.traits[-1].shareable
+
+
+def _reaches_every_element(nest: Nest) -> bool:
+    return not nest.accumulates and all(
+        level.full
+        for access, type in nest.sparse.items()
+        for level in type.format.levels[: nest.depth(access, nest.order)]
+    )
+
+
+def _ends_in_union(problem: Problem, nest: Nest) -> bool:
+    """Whether the last of several loops visits just the coordinates that any operand has."""
+    *outer, last = nest.order
+    accesses, merged = nest.value.accesses, nest.merged(last, nest.value, outer)
+    return (
+        len(nest.entered) > 1
+        and last == nest.result_levels[-1]
+        and len(merged) == len(accesses) > 1
+        and all(level == len(nest.level_indices[a]) - 1 for a, level in merged.items())
+        and all(survives(nest.value, access.__ne__) for access in accesses)
+        and not any(isinstance(node, Fold | Nonzero) for node in nest.value.walk())
+        and problem.affordable(last)
+    )
+
+
+def _keeps_pattern(problem: Problem, nest: Nest, result: SparseType) -> bool:
+    """Whether the result is stored exactly where its only sparse operand is, and in its way."""
+    if len(nest.sparse) != 1 or nest.accumulates or 0 in problem.extent.values():
+        return False
+    ((access, type),) = nest.sparse.items()
+    mine, theirs = type.format, result.format
+    return (
+        (mine.levels, mine.pos_width, mine.crd_width)
+        == (theirs.levels, theirs.pos_width, theirs.crd_width)
+        and type.arrangement is result.arrangement is Arrangement.CANONICAL
+        and nest.level_indices[access] == nest.result_levels
+        and not survives(nest.value, access.__eq__)
+        and not any(isinstance(node, Nonzero) for node in nest.value.walk())
+    )
