@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.io
+from PIL import Image
 from support import assert_same
 
 import sparsum as ss
@@ -69,3 +70,12 @@ def test_real_matrices_squared(shared):
             assert (error - 1e-12 * (abs(matrix) @ abs(matrix))).max() <= 0
             compared += 1
     assert compared
+
+
+def test_info(capsys):
+    assert main(["info", "A.mtx", "--spy", "A.png"]) == 0
+    lines = {line[:16].strip(): line[16:].strip() for line in capsys.readouterr().out.splitlines()}
+    assert (lines["shape"], lines["per row"]) == ("3 x 3", "0 to 2, mean 1.33, 1 empty")
+    assert (lines["csr"], lines["dense"], lines["symmetry"]) == ("64", "72", "none")
+    darkness = 255 - np.asarray(Image.open("A.png").convert("L"))[133::267, 133::267]
+    np.testing.assert_array_equal(darkness > 100, M != 0)

@@ -81,22 +81,14 @@ def test_scalar_tails(a, monkeypatch):
     np.testing.assert_allclose((a @ a).to_numpy(), (S @ S).toarray())
 
 
-class Mirrored(Compressed):
-    """Stores each coordinate as its distance from the end of the dimension."""
-
-    def entry(self, parent, slot, previous):
-        return Entry(self.size - 1 - self.coordinates[slot], slot)
-
-    def place(self, parent, item):
-        return super().place(parent, item._replace(coordinate=self.size - 1 - item.coordinate))
-
-
-def test_a_level_from_outside_the_package():
-    m = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]])
-    tensor = ss.asarray(m, format=("dense", Mirrored()))
-    assert tensor.buffers["coordinates1"].tolist() == [2, 0, 1, 0]
-    with forced_threads(2):
-        assert_same((tensor @ tensor + tensor.T).to_numpy(), m @ m + m.T)
+@pytest.mark.parametrize("subscripts", ["ij,kl->ij", "ij,kk->ij", "ij,jk,k->i", "ij,k->i"])
+def test_a_sum_is_not_repeated_inside_loops_that_it_ignores(a, subscripts):
+    terms = subscripts.partition("->")[0].split(",")
+    operands = [a if len(term) == 2 else X[:, 0] for term in terms]
+    assert "step 2" in ss.source(subscripts, *operands, stage="nest")
+    arrays = [S.toarray() if len(term) == 2 else X[:, 0] for term in terms]
+    result = ss.asarray(ss.einsum(subscripts, *operands)).to_numpy()
+    np.testing.assert_allclose(result, np.einsum(subscripts, *arrays, optimize=True))
 
 
 def test_the_verifier_rejects_a_race():

@@ -8,7 +8,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/formats.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/formats.md", "docs/extending.md"]
+)
 def test_examples(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks

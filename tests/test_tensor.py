@@ -31,7 +31,7 @@ def test_attributes(a):
         "coordinates1": [0, 2, 1, 2],
         "values": [1, 2, 3, 4],
     }
-    assert repr(a) == "<Tensor of shape (3, 3), float64, 4 entries in csr>"
+    assert repr(a) == "<Tensor of shape (3, 3), float64, 4 entries in csr, 64 bytes>"
 
 
 def test_format_spellings():
@@ -160,6 +160,28 @@ def test_copy_false_borrows():
     assert np.shares_memory(ss.asarray(source, copy=False).buffers["coordinates1"], source.indices)
 
 
+def test_a_result_keeps_nothing_of_a_scipy_operand():
+    source = scipy.sparse.csr_array(M)
+    scaled = ss.einsum("ij,j->ij", source, np.ones(3))
+    source.indices[:] = 0
+    assert_same(scaled, M)
+
+
+def test_out_takes_part_in_promotion():
+    tensor = ss.asarray([[100, 100]], dtype="i1", format="csr")
+    assert ss.einsum("ij->i", tensor, out=np.zeros(1, "i8")).tolist() == [200]
+    assert tensor.astype(float).sum(1, out=np.zeros(1, "i8")).tolist() == [200]
+
+
+def test_long_sums_of_float32_do_not_drift():
+    row = ss.asarray(np.full((1, 10**6), 0.1, np.float32), format="csr")
+    np.testing.assert_allclose(row.sum(1).to_numpy(), [1e5], rtol=1e-6)
+
+
+def test_a_notebook_gets_a_picture(a):
+    assert "data:image/png" in a._repr_html_() and "&lt;Tensor" in a._repr_html_()
+
+
 def test_out_changes_only_that_tensor(a):
     transposed = a.T
     assert ss.matmul(a, a, out=a) is a
@@ -222,27 +244,27 @@ MISTAKES = [
     (lambda a: ss.einsum("i;j->i", a), ValueError, "letters"),
     (lambda a: ss.einsum("...->", a), ValueError, "needs '...'"),
     (lambda a: ss.einsum("ii,j", np.ones((1, 3)), np.ones(3)), ValueError, "equal dimensions"),
-    (lambda a: ss.einsum("ij->i", a, format="csr"), ValueError, "2 levels"),
+    (lambda a: ss.einsum("ij->i", a, format="csr"), ValueError, "2 dimensions"),
     (lambda a: ss.einsum("ij->i", a, out=np.ones(2)), ValueError, "out has shape"),
     (lambda a: ss.einsum("ij->i", a, out=np.ones(3, int)), TypeError, "cannot be written"),
     (lambda a: ss.from_coords([[7], [0]], [1.0], (2, 2)), ValueError, "coordinate 7"),
     (lambda a: ss.from_coords([[0], [-1]], [1.0], (2, 2)), ValueError, "coordinate -1"),
     (lambda a: ss.from_coords(np.int8([[-1]]), [1.0], (999,)), ValueError, "coordinate -1"),
     (lambda a: ss.from_coords([[0.5], [0]], [1.0], (2, 2)), TypeError, "integers"),
-    (lambda a: ss.from_coords([[0], [0]], [1.0, 2.0], (2, 2)), ValueError, "values of shape"),
+    (lambda a: ss.from_coords([[0], [0]], [1.0, 2.0], (2, 2)), ValueError, "but 2 values"),
     (lambda a: ss.from_coords([[0]], [1.0], (2, 2)), ValueError, "one row for each"),
     (lambda a: ss.from_coords([[0]], [1.0], (-2,)), ValueError, "from 0 to"),
     (csr([0, 1, 2], [0, 7]), ValueError, "outside its dimension"),
     (csr([0, 1, 2], [0, -1]), ValueError, "outside its dimension"),
     (csr([0, 1, 2], [0, 2**32]), ValueError, "does not fit"),
-    (csr([0, 2, 1], [0, 1]), ValueError, "invalid buffers"),
+    (csr([0, 2, 1], [0, 1]), ValueError, "position"),
     (csr([0, 9, 2], [0, 1]), ValueError, "invalid buffers"),
     (csr([0, 2, 1, 2], [0, 1], shape=(3, 2)), ValueError, "must not decrease"),
-    (csr([1, 1, 2], [0, 1]), ValueError, "start at 0"),
+    (csr([1, 1, 2], [0, 1]), ValueError, "start at position 0"),
     (csr([0, 2], [0, 1]), ValueError, "too short"),
     (csr([0, 1, 2], [0]), ValueError, "too short"),
     (csr([0, 1, 2], [0, 1, 1]), ValueError, "longer"),
-    (csr([0, 1, 2], [0, 1], [1.0]), ValueError, "number of values"),
+    (csr([0, 1, 2], [0, 1], [1.0]), ValueError, "fewer values"),
     (corrupt, ValueError, "outside its dimension"),
     (lambda a: ss.from_buffers("csr", (3, 3), {"values": []}), ValueError, "positions1"),
     (lambda a: ss.Format("crs"), ValueError, "unknown format"),

@@ -40,7 +40,10 @@ def convert(content: Content, format: Format, element: Element) -> Result:
     drop_zeros = not format.is_dense and (not isinstance(base, Storage) or base.type.format.pads)
     if drop_zeros and not isinstance(element, ElementType):
         content = astype(content, element)  # What the cast turns into zero is dropped too.
-    return values.recode(dispatch.run(operations.copy, [content], format, drop_zeros), element)
+    copied = dispatch.run(operations.copy, [content], format, drop_zeros)
+    if isinstance(copied, np.ndarray):
+        values.require_zero(copied, element, format)
+    return values.recode(copied, element)
 
 
 def _scalar(array: Result, element: Element) -> Array:

@@ -5,7 +5,7 @@ import io
 import numpy as np
 
 from sparsum.array import conversions
-from sparsum.array.operands import Content, element_of, is_sparse
+from sparsum.array.operands import Content, broadcast, element_of, is_sparse
 from sparsum.elements.element import compute_type
 from sparsum.formats.format import as_format
 
@@ -17,6 +17,8 @@ def spy(content: Content, side: int) -> bytes:
     """A PNG, `side` pixels along the longer of the first and last axes. Darker is fuller."""
     from PIL import Image
 
+    if not content.ndim:
+        content = broadcast(content, (1,))
     if not is_sparse(content):
         content = conversions.convert(content, as_format("coo"), compute_type(element_of(content)))
     coordinates, shape = conversions.entries_of(content)[0], content.shape

@@ -45,9 +45,9 @@ def recode(data: Result, element: Element) -> Result:
     count = data.counts[-1]
     plain = decode(data.values[:1] if data.type.uniform else data.values, data.type.element, count)
     if isinstance(element, ElementType):
-        stored = encode(np.broadcast_to(plain, count), element)
-        _require_zero(data, plain, element)
-        return data.with_values(stored, element)
+        if data.type.format.pads and not data.type.format.is_dense:
+            require_zero(plain, element, data.type.format)
+        return data.with_values(encode(np.broadcast_to(plain, count), element), element)
     stored = cast(plain, element)
     if data.type.format.is_dense:
         by_level = np.broadcast_to(stored, count).reshape(data.type.format.sizes(data.shape))
@@ -97,10 +97,9 @@ def _recoded(words: Array, source: Element, target: Element, count: int) -> Arra
     return executable(Recode(source, target))((pack(count), words), f"a conversion to {target}")[0]
 
 
-def _require_zero(data: Storage, plain: Array, element: ElementType) -> None:
-    format = data.type.format
-    padded = format.pads and not format.is_dense and not plain.all()
-    if padded and rounded(np.zeros(1, plain.dtype), element)[0]:
+def require_zero(padded: Array, element: Element, format: Format) -> None:
+    """Refuses to turn the zeros that stand for absent elements into something else."""
+    if isinstance(element, ElementType) and rounded(np.zeros(1), element)[0] and not padded.all():
         raise FormatError(f"{format} pads with zeros, which the {element} cannot hold")
 
 

@@ -1,6 +1,9 @@
 """Allocates buffers, and refuses those that cannot fit before asking the system for them."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,7 @@ from sparsum.scalar.dtypes import Array, DType
 
 # Asking how much memory is left takes about as long as touching one megabyte.
 UNCHECKED_BYTES = 32 << 20
+_limit = ContextVar("limit", default=2**63)
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -36,10 +40,20 @@ def buffer(count: int, dtype: DType, zeroed: bool, purpose: str, name: str) -> A
 
 
 def ensure_room(size: int, purpose: str) -> None:
-    if size > UNCHECKED_BYTES and size > (room := available_bytes()):
+    if size > UNCHECKED_BYTES and size > (room := min(available_bytes(), _limit.get())):
         raise OutOfMemoryError(
             f"{purpose} needs {_gibibytes(size)}, but only {_gibibytes(room)} is available"
         )
+
+
+@contextmanager
+def limited(size: int) -> Iterator[None]:
+    """Also refuses any one large buffer of more than `size` bytes."""
+    token = _limit.set(size)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 def available_bytes() -> int:

@@ -3,10 +3,15 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import sparsum as ss
 from sparsum import files
+from sparsum.array.picture import spy
+from sparsum.array.tensor import data_of
+from sparsum.cli.info import describe
 from sparsum.compiler import STAGES
+from sparsum.errors import ArgumentError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,11 +40,31 @@ def _parser() -> argparse.ArgumentParser:
     einsum.add_argument("subscripts", help="as for numpy.einsum")
     einsum.add_argument("operands", nargs="+", metavar="file")
     einsum.add_argument("-o", "--output", metavar="FILE", help="default: describe the result")
-    einsum.add_argument("--format", help="the result's format, such as csr, coo or dense")
+    einsum.add_argument(
+        "--format", help="the result's format, such as csr, bsr(3,3) or dense,hashed"
+    )
     einsum.add_argument("--threads", type=int, metavar="N", help="default: all cores")
     einsum.add_argument("--print", choices=STAGES, dest="stage", help="show a stage, and stop")
     einsum.set_defaults(run=_einsum)
+
+    info = commands.add_parser(
+        "info",
+        help="describe a file",
+        description="Prints a file's shape and structure, and its size in each format.",
+    )
+    info.add_argument("file")
+    info.add_argument("--spy", metavar="PNG", type=Path, help="also draw where the entries are")
+    info.set_defaults(run=_info)
     return parser
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    if arguments.spy and arguments.spy.suffix.lower() != ".png":
+        raise ArgumentError(f"--spy writes a PNG, so {arguments.spy} must end in .png")
+    tensor = ss.load(arguments.file)
+    print(*describe(tensor), sep="\n")
+    if arguments.spy:
+        arguments.spy.write_bytes(spy(data_of(tensor), 800))
 
 
 def _einsum(arguments: argparse.Namespace) -> None:
