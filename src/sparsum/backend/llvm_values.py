@@ -247,6 +247,10 @@ class ValueWriter:
         )
 
     def across(self, op: Operator, dtype: DType, value: Register) -> Register:
+        if dtype == BOOL:
+            return self.call(
+                Type("i1"), f"llvm.vector.reduce.{_INSTRUCTIONS[op][0]}.{value.type.suffix}", value
+            )
         while (count := value.type.count) > type_of(dtype).count:
             halves = (self.shuffle(value, range(at, at + count // 2)) for at in (0, count // 2))
             value = self.apply(op, dtype, *halves)
@@ -314,7 +318,7 @@ class ValueWriter:
         base = self.base(memory)
         if bits is not None:
             indices, apart = self.select(bits, indices, zero(indices.type)), None
-            some = self.call(Type("i1"), f"llvm.vector.reduce.or.{bits.type.suffix}", bits)
+            some = self.across(ops.OR, BOOL, bits)
             base = self.select(some, base, Register(POINTER, "@zeros"))
         element = type_of(memory.dtype, in_memory=True)
         vector = zero(Type(element.scalar, element.count * index.lanes))

@@ -4,14 +4,13 @@ import operator
 
 from sparsum import loops as ir
 from sparsum.formats.maps import Digit, Variable
-from sparsum.formats.types import Arrangement
 from sparsum.graph.nodes import Access, Node, support
 from sparsum.lower.fiber import bisect
 from sparsum.lower.iterate import Window, plain
 from sparsum.lower.scope import Scope
 from sparsum.lower.team import even_share
 from sparsum.scalar.dtypes import FLOAT64, INDEX
-from sparsum.schedule.nest import Loop
+from sparsum.schedule.nest import Loop, Write
 
 # In iterations of a simple loop. These only weigh threads and their shares; unlike the planner's
 # costs they are applied to true sizes, so they need not allow for rounding.
@@ -19,8 +18,8 @@ _LOOP_START = 4
 _MERGE_STEP = 3.0
 _ASSEMBLY = 2.0
 
-# In grains. Threads that scatter at random trade cache lines, so they pay off late.
-_RANDOM_SCATTER = 24.0
+# Threads that scatter entries trade cache lines, so they pay off only after so many grains.
+_SCATTER_GRAINS = 56.0
 
 
 def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
@@ -37,13 +36,10 @@ def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
         ):
             work += visits[bound] * _LOOP_START
         work += count * (_MERGE_STEP if len(merged) > 1 else 1.0)
-    if any(
-        t.arrangement is Arrangement.ANY and not t.format.levels[0].full
-        for t in nest.sparse.values()
-    ):
-        work = ir.maximum(work - _RANDOM_SCATTER * ir.cast(grain, FLOAT64), 0.0)
-    elif nest.assembles:
+    if nest.assembles:
         work += visits[nest.order] * _ASSEMBLY
+    if nest.write is Write.SCATTER:
+        work = ir.maximum(work - _SCATTER_GRAINS * ir.cast(grain, FLOAT64), 0.0)
     return ir.let("work", ir.cast(ir.minimum(work, 2.0**60), INDEX))
 
 

@@ -78,7 +78,7 @@ class Scope:
                 isinstance(first, Digit) and (index, first.divisor) in self.nest.ragged
             ):
                 inside &= ir.cast(value, UINT64) < ir.cast(self.extents[index], UINT64)
-        with ir.when(inside, unpredictable=True):
+        with ir.when(inside, usual=True):
             yield replace(self, coordinates=known)
 
     @contextmanager

@@ -6,7 +6,7 @@ A loop over blocks or diagonals follows such an operand as it lies in memory.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from sparsum.formats.maps import Difference, Variable, deduce, dimensions_of
+from sparsum.formats.maps import Difference, Digit, Variable, deduce, dimensions_of
 from sparsum.formats.types import OperandType, SparseType
 from sparsum.graph.nodes import PINNED, Sum
 from sparsum.plan.problem import Problem
@@ -37,8 +37,12 @@ def bases(problem: Problem, result: OperandType) -> list[Basis]:
 
 
 def _variants(levels: Basis) -> Iterator[Basis]:
-    """The levels, and the same with a diagonal followed along its other dimension."""
+    """The levels; only the first one's blocks; a diagonal followed along its other dimension."""
     yield levels
+    if isinstance(levels[0], Digit):
+        others = (d for variable in levels for d in dimensions_of(variable) if d != levels[0].of)
+        own = (v for v in levels if isinstance(v, Digit) and v.of == levels[0].of)
+        yield (*own, *dict.fromkeys(others))
     differences = [variable for variable in levels if isinstance(variable, Difference)]
     if len(differences) == 1:
         plus, minus = dimensions_of(differences[0])

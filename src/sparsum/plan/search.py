@@ -14,7 +14,9 @@ from functools import cache, lru_cache
 from itertools import permutations
 from typing import NamedTuple
 
-from sparsum.formats.maps import Variable
+from sparsum.formats.format import Format
+from sparsum.formats.maps import Variable, renamed
+from sparsum.formats.spelling import Layout
 from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
 from sparsum.graph.nodes import PINNED, Access, Definition, Nonzero, access
 from sparsum.plan import cost
@@ -53,17 +55,12 @@ def plan(problem: Problem) -> Plan:
 
 @lru_cache(maxsize=4096)
 def _best(problem: Problem) -> Candidate:
-    first = problem.operands[0].type
+    first, indices = problem.operands[0].type, problem.definition.indices
     if isinstance(first, SparseType) and first.arrangement is Arrangement.ANY:
         if problem.format.is_plain:
             return Candidate(0.0, canonicalize(problem, first))
-        return _through_plain(problem)
-    direct = (
-        copies.then(_best_order(relaid, basis, result))
-        for copies, relaid, result in _layouts(problem)
-        for basis in bases(relaid, result)
-    )
-    fused = _cheapest(iter([*direct, _through_plain(problem)]))
+        return _through(problem, problem.plain_format(indices, problem.format.order), _best)
+    fused = _cheapest(iter([_direct(problem), *_detours(problem)]))
     # A nest that costs little more than reading its operands has nothing to gain by a split.
     worth_splitting = fused.cost > _SPLIT_ABOVE * problem.volume
     return _cheapest(iter([fused, _split(problem)])) if worth_splitting else fused
@@ -103,31 +100,42 @@ def _cheapest(candidates: Iterator[Candidate]) -> Candidate:
     return min(candidates, key=lambda candidate: candidate.cost, default=_IMPOSSIBLE)
 
 
-def _through_plain(problem: Problem) -> Candidate:
-    """Computes an unusual format's entries as CSR or CSF, and copies them from there."""
-    if problem.format.is_plain:
-        return _IMPOSSIBLE
-    indices, value = problem.definition.indices, problem.definition.value
-    format = problem.plain_format(indices, problem.format.order)
-    source = problem.operands[0].type
-    is_made = isinstance(source, SparseType) and source == problem.sparse_type(
-        format, source.dtype, indices
+def _direct(problem: Problem) -> Candidate:
+    return _cheapest(
+        copies.then(_best_order(relaid, basis, result))
+        for copies, relaid, result in _layouts(problem)
+        for basis in bases(relaid, result)
     )
-    if is_made and _is_copy(problem):
-        return _IMPOSSIBLE
-    computing = _best(replace(problem, format=format))
-    temporary = _temporary(
-        problem, computing, [indices[d] for d in format.order], max(problem.entries, 1)
-    )
-    copy = Definition(indices, access(0, indices, value.dtype))
-    extents = tuple((index, problem.extent[index]) for index in indices)
+
+
+def _detours(problem: Problem) -> Iterator[Candidate]:
+    """Ways to an unusual format through one that more nests can write."""
+    format, indices = problem.format, problem.definition.indices
+    if format.is_plain:
+        return
+    plain, source = problem.plain_format(indices, format.order), problem.operands[0].type
+    if not (_is_copy(problem) and isinstance(source, SparseType) and source.format == plain):
+        yield _through(problem, plain, _best)
+    if len(format.levels) == 2 and not format.is_permutation:
+        rows = Format(Layout(Format("csr").levels, format.map))
+        if rows != format and problem.affordable(renamed(format.map[0], indices)):
+            yield _through(problem, rows, _direct)
+
+
+def _through(problem: Problem, format: Format, search: Callable[[Problem], Candidate]) -> Candidate:
+    """Computes the entries in another format, and copies them from there."""
+    indices, dtype = problem.definition.indices, problem.definition.value.dtype
+    computing = search(replace(problem, format=format))
+    levels = [renamed(variable, indices) for variable in format.map]
+    entries = rounded(int(computing.written)) or problem.entries
     copying = replace(
-        problem, definition=copy, operands=(temporary,), extents=extents, is_step=True
+        problem,
+        definition=Definition(indices, access(0, indices, dtype)),
+        operands=(_temporary(problem, computing, levels, entries),),
+        extents=tuple((index, problem.extent[index]) for index in indices),
+        is_step=True,
     )
-    direct = (
-        _best_order(copying, basis, _result(copying)) for basis in bases(copying, _result(copying))
-    )
-    return computing.then(_cheapest(direct))
+    return computing.then(_direct(copying))
 
 
 def _is_copy(problem: Problem) -> bool:
@@ -263,13 +271,15 @@ def _convert(problem: Problem, a: Access, dimensions: Sequence[int]) -> tuple[Ca
     return Candidate(found.cost, steps), _temporary(problem, found, ordered, operand.counts[-1])
 
 
-def _temporary(problem: Problem, made: Candidate, indices: Sequence[str], entries: int) -> Operand:
+def _temporary(
+    problem: Problem, made: Candidate, indices: Sequence[Variable], entries: int
+) -> Operand:
     """What some steps give, if it has these entries and its levels have these indices."""
     job = made.steps[-1].job
     assert not isinstance(job, Relayout)
     if isinstance(job.result, DenseType):
         return Operand(job.result)
-    sizes = [problem.extent[index] for index in indices]
+    sizes = list(map(problem.size, indices))
     return Operand(
         job.result, tuple(min(math.prod(sizes[: n + 1]), entries) for n in range(len(sizes)))
     )

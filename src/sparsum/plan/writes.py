@@ -54,7 +54,9 @@ def _scatters_in_order(nest: Nest, result: SparseType) -> bool:
     if not upper or not all(level.full for level in upper) or last.full or nest.accumulates:
         return False
     *parents, index = nest.result_levels
-    free = [loop for loop in nest.order if loop not in nest.space.known(parents)]
+    free: list[Variable] = []
+    for loop in nest.order:
+        free += [loop] * (loop not in nest.space.known((*parents, *free)))
     rising = nest.space.rises(index, free, parents) == len(free) and not nest.unordered & {*free}
     return rising and result.format.traits[-1].shareable
 

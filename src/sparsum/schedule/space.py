@@ -43,6 +43,8 @@ class Space:
                 return 1
             case Difference(plus, minus):
                 return int(plus == variable and minus in known)
+            case str(first) if isinstance(variable, str):  # Along a diagonal, both indices rise.
+                return int(bool({Difference(first, variable), Difference(variable, first)} & known))
         divisor = None
         for count, digit in enumerate(loops, 1):
             if not isinstance(digit, Digit) or digit.of != variable:

@@ -11,14 +11,16 @@ from sparsum import loops as ir
 from sparsum.loops import expressions as ex
 from sparsum.loops import statements as st
 from sparsum.scalar import operators as ops
-from sparsum.scalar.dtypes import INT32
+from sparsum.scalar.dtypes import BOOL, INT32
 from sparsum.scalar.operators import Operator
+from sparsum.vectorize.predicate import predicate
 
 
 def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
     """The vector form of a loop, or its scalar form if the lanes would have to diverge."""
     first = ir.word("first")
     loop = _within_vector(scalar, first) if scalar.aligned else scalar
+    loop = loop.map_bodies(lambda body: _split_usual(body, _varying(scalar)))
     varying = _varying(loop)
     reductions = _reductions(loop, varying)
     if reductions is None or _diverges(loop, varying):
@@ -34,7 +36,7 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
         tail = ir.let("tail", stop - (ir.maximum(stop - start, 0) & (lanes - 1)))
         with ir.loop(loop.var.name, start, tail, step=lanes) as at:
             _Widener(loop, varying, partial, {first: at}, ex.splat(ir.TRUE, lanes)).emit(loop.body)
-        if masked_tail:
+        if masked_tail and _masks_well(loop):
             with ir.when(tail < stop):
                 active = ir.let("active", _first_lanes(stop - tail, lanes))
                 _Widener(loop, varying, partial, {first: tail}, active).emit(loop.body)
@@ -52,7 +54,30 @@ def _first_lanes(count: ir.Expr, lanes: int) -> ir.Expr:
 
 
 def _varies(statement: st.Stmt, varying: set[ir.Var]) -> bool:
+    if isinstance(statement, st.If) and isinstance(statement.condition, ex.Across):
+        return False
     return any(name in varying for name in statement.uses())
+
+
+def _split_usual(body: st.Body, varying: set[ir.Var]) -> st.Body:
+    """Gives a branch that lanes usually all take a plain arm, and an arm with masks."""
+
+    def split(statement: st.Stmt) -> st.Stmt:
+        statement = statement.map_bodies(lambda nested: _split_usual(nested, varying))
+        if not (isinstance(statement, st.If) and statement.usual and _varies(statement, varying)):
+            return statement
+        everywhere = ex.Across(BOOL, 1, (statement.condition,), ops.AND)
+        return st.If(everywhere, False, statement.body, predicate(statement))
+
+    return tuple(map(split, body))
+
+
+def _masks_well(loop: st.For) -> bool:
+    """Few processors mask elements of less than four bytes, so short loops over them end scalar."""
+    statements = list(st.walk(loop.body))
+    nodes = (node for s in statements for value in s.expressions() for node in value.walk())
+    narrow = any(isinstance(node, ex.Load) and node.dtype.itemsize < 4 for node in nodes)
+    return not narrow or any(isinstance(statement, st.For) for statement in statements)
 
 
 def _varying(loop: st.For) -> set[ir.Var]:
@@ -197,6 +222,8 @@ class _Widener:
             return self.renamed.get(value, value)
         args = [self.widen(arg) for arg in value.args]
         vectors = [arg for arg in args if arg.lanes > 1]
+        if isinstance(value, ex.Across):
+            return replace(value, args=(ex.splat(args[0], self.lanes),))
         if not vectors:
             return value.with_args(*args)
         if isinstance(value, ex.Apply) and len(vectors) == 1 and isinstance(vectors[0], ex.Ramp):
