@@ -68,8 +68,13 @@ def scattered(rows: int) -> scipy.sparse.csr_array:
 
 def in_scipy(matrix: Any, format: str) -> Any:
     if format.startswith("bsr"):
-        return matrix.tobsr(tuple(ss.Format(format).sizes(matrix.shape)[2:]))
-    return matrix.asformat(format)
+        blocks = matrix.tobsr(tuple(ss.Format(format).sizes(matrix.shape)[2:]))
+        blocks.sort_indices()  # Results are sorted, and only this one of SciPy's is not already.
+        return blocks
+    converted = matrix.asformat(format)
+    if matrix.format == "bsr":
+        converted.eliminate_zeros()  # As Sparsum does when it leaves dense blocks.
+    return converted
 
 
 def conversions(name: str, matrix: Any, formats: list[str]) -> Iterator[Cell]:
@@ -154,9 +159,7 @@ def main() -> None:
             f"{job:22}{name:18}{1e3 * quick:10.3f}{1e3 * slow:11.3f}{slow / quick:7.2f}", flush=True
         )
     for kind, own in ratios.items():
-        print(
-            f"{kind}: geometric mean {geometric_mean(own):.2f}, from {min(own):.2f} to {max(own):.2f}"
-        )
+        print(f"{kind}: geometric mean {geometric_mean(own):.2f}, {min(own):.2f} to {max(own):.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Reads a tensor from its buffers as the manual describes them, sharing no code with the compiler."""
+"""Reads a tensor's buffers as the manual describes them, sharing no code with the compiler."""
 
 import numpy as np
 

@@ -1,7 +1,6 @@
 """Random tensors, and comparisons that also check a result's storage."""
 
 import numpy as np
-
 from storage import read_storage
 
 import sparsum as ss

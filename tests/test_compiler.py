@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from support import assert_same, forced_threads
 
 import sparsum as ss
 from sparsum import compiler
@@ -11,8 +10,6 @@ from sparsum import loops as ir
 from sparsum.array import dispatch, operations
 from sparsum.array.tensor import data_of
 from sparsum.backend.target import Target, host
-from sparsum.formats.levels.compressed import Compressed
-from sparsum.formats.level import Entry
 from sparsum.loops.verify import MalformedKernel, verify
 
 S = scipy.sparse.random_array((2000, 2000), density=0.02, format="csr", rng=0)

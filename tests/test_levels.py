@@ -42,8 +42,8 @@ def test_formats_print_as_they_are_read(name):
 
 
 def test_a_map_finds_its_name():
-    blocks = "(i, j) -> (i floordiv 2 : dense, j floordiv 2 : compressed, i mod 2 : dense, j mod 2 : dense)"
-    assert ss.Format(blocks).name == "bsr(2,2)"
+    outer, inner = "i floordiv 2 : dense, j floordiv 2 : compressed", "i mod 2:dense, j mod 2:dense"
+    assert ss.Format(f"(i, j) -> ({outer}, {inner})").name == "bsr(2,2)"
     assert ss.Format("csl").for_rank(3) == ss.Format(
         ("compressed", "compressed(nonunique)", "singleton")
     )

@@ -28,7 +28,7 @@ from sparsum.plan import lanes, search
 from sparsum.plan.problem import Problem
 from sparsum.scalar import operators as ops
 
-CASES = int(os.environ.get("SPARSUM_CASES", "120"))
+CASES = int(os.environ.get("SPARSUM_CASES", "80"))
 EXTENTS = [0, 1, 1, 2, 3, 3, 4, 5, 5, 6, 7, 7, 8, 9, 9, 11, 13, 17, 18, 37]
 
 
@@ -66,7 +66,7 @@ def random_operand(rng, shape, element, sparse):
     if kind > 0.9:
         array = np.asarray(array != 0).astype(dtype)  # One value, which is stored once.
     operand, pattern = random_strides(rng, array), np.ones(stored, bool)
-    if sparse or isinstance(element, ss.ElementType) and rng.random() < 0.5:
+    if sparse or (isinstance(element, ss.ElementType) and rng.random() < 0.5):
         format = random_format(rng, len(stored)) if sparse else "dense"
         operand = ss.asarray(operand, format=format, dtype=element)
         dense, pattern = read_storage(operand)

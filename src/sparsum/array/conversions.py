@@ -6,7 +6,7 @@ import numpy as np
 
 from sparsum.array import dispatch, operations, values
 from sparsum.array.operands import Broadcast, Content, base_of, element_of, is_sparse
-from sparsum.elements.element import Element, ElementType, numpy_type
+from sparsum.elements.element import Element, ElementType
 from sparsum.errors import OutOfMemoryError
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.splat import Steps
@@ -32,8 +32,6 @@ def convert(content: Content, format: Format, element: Element) -> Result:
     if isinstance(content, Broadcast):
         if format.is_dense and not is_sparse(content):
             return convert(values.cast(view(content), content.dtype, copy=True), format, element)
-    elif not content.ndim:
-        return _scalar(content, element)
     elif format == format_of(content) or (format.is_dense and not is_sparse(content)):
         return values.recode(content, element)
     base = base_of(content)
@@ -44,14 +42,6 @@ def convert(content: Content, format: Format, element: Element) -> Result:
     if isinstance(copied, np.ndarray):
         values.require_zero(copied, element, format)
     return values.recode(copied, element)
-
-
-def _scalar(array: Result, element: Element) -> Array:
-    """One value takes a whole word however it is coded, so it is only rounded."""
-    assert not isinstance(array, Storage)
-    if values.fits_an_array(element):
-        return values.cast(array, numpy_type(element))
-    return values.rounded(array, element).astype(numpy_type(element))
 
 
 def astype(content: Content, element: Element) -> Content:

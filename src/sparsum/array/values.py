@@ -39,6 +39,8 @@ def recode(data: Result, element: Element) -> Result:
     if not isinstance(data, Storage):
         if fits_an_array(element):
             return cast(data, numpy_type(element))
+        if not data.ndim:  # One value takes a whole word however it is coded.
+            return rounded(data, element).astype(numpy_type(element))
         data = _as_storage(cast(data, compute_type(as_element(data.dtype))))
     if same_element(data.type.element, element):
         return data

@@ -144,14 +144,14 @@ def loop(
 
 
 @contextmanager
-def when(condition: Expr, *, unpredictable: bool = False, usual: bool = False) -> Iterator[None]:
+def when(condition: Expr, *, unpredictable: bool = False) -> Iterator[None]:
     """Runs the block if `condition` holds."""
     with trace() as body:
         yield
     if condition is TRUE:
         emit(*body)
     elif condition is not FALSE:
-        emit(st.If(condition, unpredictable, tuple(body), (), usual))
+        emit(st.If(condition, unpredictable, tuple(body), ()))
 
 
 @contextmanager

@@ -118,14 +118,12 @@ class For(Stmt):
 
 @dataclass(eq=False)
 class If(Stmt):
-    """A branch. An `unpredictable` one becomes masks where its body allows. One that is `usual`
-    stays a branch, and in a vector loop needs masks only where some lane does not take it."""
+    """A branch. An `unpredictable` one becomes masks where its body allows."""
 
     condition: Expr
     unpredictable: bool
     body: Body
     otherwise: Body
-    usual: bool = False
     reads = ("condition",)
     nests = ("body", "otherwise")
 

@@ -78,14 +78,14 @@ class Scope:
                 isinstance(first, Digit) and (index, first.divisor) in self.nest.ragged
             ):
                 inside &= ir.cast(value, UINT64) < ir.cast(self.extents[index], UINT64)
-        with ir.when(inside, usual=True):
+        with ir.when(inside):
             yield replace(self, coordinates=known)
 
     @contextmanager
-    def guard(self, node: Node) -> Iterator[Scope]:
+    def guard(self, node: Node, unpredictable: bool = True) -> Iterator[Scope]:
         """Runs the block only where `node` can be stored. What it needs is then known present."""
         condition = support(node, self.present, operator.and_, operator.or_)
-        with ir.when(condition, unpredictable=True):
+        with ir.when(condition, unpredictable=unpredictable):
             unsure = [a for a in node.accesses if self.present(a) is not ir.TRUE]
             needed = [a for a in unsure if not survives(node, a.__eq__)]
             yield self.moved({a: replace(self.paths[a], present=ir.TRUE) for a in needed})
@@ -107,7 +107,9 @@ class Scope:
                     found = scope._find(access, scope._open(access, path))
                     scope = scope.moved({access: found})
                     if guarded and found.present is not path.present:
-                        scope = guards.enter_context(scope.guard(node))
+                        # Diagonals and blocks are chosen for being nearly full.
+                        irregular = self.sparse[access].type.format.is_permutation
+                        scope = guards.enter_context(scope.guard(node, irregular))
             paths = {a: scope._open(a, scope.paths[a]) for a in node.accesses if a in self.sparse}
             yield scope.moved(paths)._load(node)
 

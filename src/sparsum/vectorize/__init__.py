@@ -15,16 +15,16 @@ def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
     def rewrite(body: st.Body) -> st.Body:
         rewritten: list[st.Stmt] = []
         for original in body:
-            collapsed = collapse(original) if isinstance(original, st.For) else original
-            statement = collapsed.map_bodies(rewrite)
-            if isinstance(statement, st.For) and statement.lanes > 1:
-                rewritten += spread_over_lanes(statement, masked_tails)
-            elif isinstance(statement, st.For):
-                rewritten += unroll(statement)
-            elif isinstance(statement, st.If) and statement.unpredictable:
-                rewritten += predicate(statement)
-            else:
+            statement = collapse(original) if isinstance(original, st.For) else original
+            statement = statement.map_bodies(rewrite)
+            if not isinstance(statement, st.For):
                 rewritten.append(statement)
+            elif statement.lanes > 1:
+                rewritten += spread_over_lanes(statement, masked_tails)
+            else:
+                rewritten += unroll(statement)
         return tuple(rewritten)
 
-    return replace(kernel, body=rewrite(kernel.body))
+    return replace(
+        kernel, body=predicate(rewrite(kernel.body), lambda branch: branch.unpredictable)
+    )

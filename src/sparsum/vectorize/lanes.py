@@ -20,8 +20,10 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
     """The vector form of a loop, or its scalar form if the lanes would have to diverge."""
     first = ir.word("first")
     loop = _within_vector(scalar, first) if scalar.aligned else scalar
-    loop = loop.map_bodies(lambda body: _split_usual(body, _varying(scalar)))
-    varying = _varying(loop)
+    # What is assigned under a branch that varies, varies too. Masks make that plain to see.
+    varying = _varying(loop.map_bodies(lambda body: predicate(body, lambda _: True)))
+    loop = loop.map_bodies(lambda body: _split_branches(body, varying))
+    varying |= _varying(loop)
     reductions = _reductions(loop, varying)
     if reductions is None or _diverges(loop, varying):
         return (replace(scalar, lanes=1),)
@@ -59,17 +61,31 @@ def _varies(statement: st.Stmt, varying: set[ir.Var]) -> bool:
     return any(name in varying for name in statement.uses())
 
 
-def _split_usual(body: st.Body, varying: set[ir.Var]) -> st.Body:
-    """Gives a branch that lanes usually all take a plain arm, and an arm with masks."""
+def _split_branches(body: st.Body, varying: set[ir.Var]) -> st.Body:
+    """Gives each branch on which lanes may disagree two arms: a plain one for when they all take
+    it, and one with masks."""
 
     def split(statement: st.Stmt) -> st.Stmt:
-        statement = statement.map_bodies(lambda nested: _split_usual(nested, varying))
-        if not (isinstance(statement, st.If) and statement.usual and _varies(statement, varying)):
-            return statement
-        everywhere = ex.Across(BOOL, 1, (statement.condition,), ops.AND)
-        return st.If(everywhere, False, statement.body, predicate(statement))
+        plain = statement.map_bodies(lambda nested: _split_branches(nested, varying))
+        if not (isinstance(plain, st.If) and _varies(plain, varying)) or plain.otherwise:
+            return plain
+        everywhere = ex.Across(BOOL, 1, (plain.condition,), ops.AND)
+        return st.If(everywhere, False, plain.body, predicate((statement,), lambda _: True))
 
     return tuple(map(split, body))
+
+
+def _in_all_lanes(mask: ir.Expr) -> ir.Expr:
+    """A bound on consecutive numbers holds for all of them if it holds at both ends."""
+    match mask:
+        case ex.Apply(
+            op=ops.LESS, args=(ex.Cast(args=(ex.Ramp() as ramp,)), ex.Splat(args=(bound,)))
+        ):
+            first, last = (
+                ir.cast(ramp.args[0] + lane, bound.dtype) for lane in (0, ramp.lanes - 1)
+            )
+            return (first <= last) & (last < bound)
+    return ex.Across(BOOL, 1, (mask,), ops.AND) if mask.lanes > 1 else mask
 
 
 def _masks_well(loop: st.For) -> bool:
@@ -223,7 +239,7 @@ class _Widener:
         args = [self.widen(arg) for arg in value.args]
         vectors = [arg for arg in args if arg.lanes > 1]
         if isinstance(value, ex.Across):
-            return replace(value, args=(ex.splat(args[0], self.lanes),))
+            return _in_all_lanes(args[0])
         if not vectors:
             return value.with_args(*args)
         if isinstance(value, ex.Apply) and len(vectors) == 1 and isinstance(vectors[0], ex.Ramp):
