@@ -18,8 +18,9 @@ _LOOP_START = 4
 _MERGE_STEP = 3.0
 _ASSEMBLY = 2.0
 
-# Threads that scatter entries trade cache lines, so they pay off only after so many grains.
-_SCATTER_GRAINS = 56.0
+# Threads that scatter at random trade cache lines, so they pay off only after so many grains.
+_SCATTER_GRAINS = 72.0
+_SAMPLES = 32
 
 
 def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
@@ -39,8 +40,23 @@ def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
     if nest.assembles:
         work += visits[nest.order] * _ASSEMBLY
     if nest.write is Write.SCATTER:
-        work = ir.maximum(work - _SCATTER_GRAINS * ir.cast(grain, FLOAT64), 0.0)
+        trading = ir.select(_keeps_to_itself(scope), 0.0, _SCATTER_GRAINS * ir.cast(grain, FLOAT64))
+        work = ir.maximum(work - trading, 0.0)
     return ir.let("work", ir.cast(ir.minimum(work, 2.0**60), INDEX))
+
+
+def _keeps_to_itself(scope: Scope) -> ir.Expr:
+    """Whether a sample says that early entries go to early parents, as in a banded matrix."""
+    operand = next(iter(scope.sparse.values()), None)
+    if operand is None or not operand.type.format.traits[-1].flat:
+        return ir.FALSE
+    level, half = operand.level(len(operand.sizes) - 1), ir.let("half", operand.counts[-1] // 2)
+    rising = ir.var("rising", 0)
+    with ir.loop("sample", 0, ir.minimum(half, _SAMPLES)) as sample:
+        slot = ir.let("slot", half // _SAMPLES * sample)
+        early, late = (level.entry(slot, at, ir.const(-1)).coordinate for at in (slot, slot + half))
+        ir.update(rising, early < late)
+    return rising >= _SAMPLES * 7 // 8
 
 
 def _trips(loop: Loop, node: Node, bound: tuple[Variable, ...], scope: Scope) -> ir.Expr:
