@@ -114,7 +114,7 @@ def read_storage(tensor):
 
     values = stored_values(tensor)
     assert not format.is_compact or len(paths) <= len(values) < len(paths) + 8
-    dense, pattern = np.zeros(shape, tensor.dtype), np.zeros(shape, bool)
+    dense, pattern = np.full(shape, tensor.fill_value, tensor.dtype), np.zeros(shape, bool)
     for path, position in paths:
         point = element_at(format, shape, path)
         if all(0 <= coordinate < size for coordinate, size in zip(point, shape)):

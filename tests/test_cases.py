@@ -8,9 +8,9 @@ from support import assert_same, forced_threads
 
 import sparsum as ss
 from sparsum import compiler
-from sparsum.array import dispatch
-from sparsum.array.operations import DENSE, Request
 from sparsum.array.tensor import data_of
+from sparsum.eager import dispatch
+from sparsum.eager.operations import DENSE, Request
 from sparsum.graph import nodes
 from sparsum.scalar.operators import ADD, MULTIPLY
 

@@ -7,9 +7,9 @@ import scipy.sparse
 import sparsum as ss
 from sparsum import compiler
 from sparsum import loops as ir
-from sparsum.array import dispatch, operations
 from sparsum.array.tensor import data_of
 from sparsum.backend.target import Target, host
+from sparsum.eager import dispatch, operations
 from sparsum.loops.verify import MalformedKernel, verify
 
 S = scipy.sparse.random_array((2000, 2000), density=0.02, format="csr", rng=0)

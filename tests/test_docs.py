@@ -9,7 +9,15 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/formats.md", "docs/extending.md"]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/formats.md",
+        "docs/extending.md",
+        "docs/jit.md",
+        "docs/kernels.md",
+    ],
 )
 def test_examples(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

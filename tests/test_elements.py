@@ -94,6 +94,26 @@ def test_packed_tensors_survive_everything(format, element):
     np.testing.assert_array_equal(tensor.to_scipy().toarray(), M)
 
 
+def test_a_codebook_of_integers_picks_the_nearest():
+    assert ss.asarray([1.9, 300, -5], dtype=ss.Codebook(np.uint8([0, 2, 200]))).tolist() == [
+        2,
+        200,
+        0,
+    ]
+
+
+def test_decode_may_divide_by_its_code():
+    class Reciprocal(Bits):
+        def decode(self, code):
+            return 120 // ss.ir.cast(code, np.int32)
+
+        def encode(self, value):
+            return 120 // value
+
+    tensor = ss.asarray(np.tri(50) * 3, format="csr", dtype=Reciprocal(32))
+    assert_same(tensor @ np.ones(50), 3.0 * np.arange(1, 51))
+
+
 def test_a_codebook_without_zero():
     element = ss.Codebook(np.float32([5, 7]))
     tensor = ss.asarray(np.diag([5.9, 6.0, 6.1]), format="csr", dtype=element)
@@ -110,9 +130,15 @@ def test_splats_store_nothing_for_each_element():
     assert twos.nbytes == (twos * twos - 1).nbytes == 8 and ss.arange(n).nbytes == 16
     assert (a * twos).sum() == 10 and (twos * twos - 1).sum() == 3.0 * n * n
     assert ss.einsum("ij,j->", a, ss.arange(n)) == 2 * (n - 1) + 9
+    assert twos.sum(0).nbytes == 8
     stack = ss.broadcast_to(a, (n, n, n))
     assert (stack.nnz, stack.nbytes, stack.sum()) == (2 * n, a.nbytes, 5.0 * n)
-    for too_large in (twos.to_numpy, lambda: stack.asformat("csf"), lambda: stack + a):
+    for too_large in (
+        twos.to_numpy,
+        lambda: stack.asformat("csf"),
+        lambda: stack + a,
+        lambda: stack * 2,
+    ):
         with pytest.raises(MemoryError):
             too_large()
 

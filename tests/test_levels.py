@@ -218,6 +218,7 @@ def test_an_edited_level_gets_new_kernels():
                 return super().place(parent, item._replace(coordinate=item.coordinate + shift))
 
         tensor = ss.asarray([0.0, 5], format="(i) -> (i : shifted)")
+        assert ss.asarray([[1.0]], format="shifted,dense").format.levels[0] == Shifted()
         return tensor.buffers["coordinates0"].tolist(), tensor @ np.array([1.0, 2])
 
     assert [stored(10), stored(20)] == [([11], 10), ([21], 10)]
@@ -252,6 +253,29 @@ BROKEN = [
 def test_a_broken_level_is_found(level, words):
     with pytest.raises(AssertionError, match=words):
         ss.testing.check_level(level)
+
+
+def test_a_place_that_cannot_be_repeated_is_found():
+    class Toggling(type(spelling.read_levels(["bitmap"])[0])):
+        def place(self, parent, item):
+            position = parent * self.size + item.coordinate
+            self.present[position] = self.present[position] ^ 1
+            return position
+
+    with pytest.raises(AssertionError, match="second place"):
+        ss.testing.check_level(Toggling())
+
+
+def test_the_largest_shapes():
+    def corners(n, format):
+        return ss.from_coords(
+            [[0, n - 1], [n - 1, 0]], [1.0, 2], (n, n), format=f"(i, j) -> ({format})"
+        )
+
+    blocks = "i floordiv 2:compressed, j floordiv 2:compressed, i mod 2:dense, j mod 2:dense"
+    assert corners(2**63 - 1, blocks).sum() == 3
+    with pytest.raises(ValueError, match="too many diagonals"):
+        corners(2**62 + 1, "j - i:compressed, j:compressed")
 
 
 def test_lowering_names_no_level():

@@ -18,9 +18,9 @@ from support import (
 )
 
 import sparsum as ss
-from sparsum.array import dispatch
-from sparsum.array.operations import Request
 from sparsum.array.tensor import data_of
+from sparsum.eager import dispatch
+from sparsum.eager.operations import Request
 from sparsum.elements.element import compute_type
 from sparsum.elements.registry import as_element
 from sparsum.graph import nodes

@@ -1,7 +1,6 @@
 """Constructors, conversions, result types and ownership."""
 
 import copy
-import operator
 import pickle
 
 import numpy as np
@@ -11,7 +10,7 @@ from storage import read_storage
 from support import DTYPES, assert_same
 
 import sparsum as ss
-from sparsum.array import dispatch
+from sparsum.eager import dispatch
 from sparsum.formats import types
 from sparsum.plan import search
 
@@ -276,7 +275,6 @@ MISTAKES = [
     (lambda a: a.astype(bool) - a.astype(bool), TypeError, "boolean subtract"),
     (lambda a: a.astype(np.int8) * 1000, OverflowError, "out of bounds"),
     (np.asarray, TypeError, "to_numpy"),
-    (lambda a: operator.eq(a, a), TypeError, "to_numpy"),
     (bool, ValueError, "not a single number"),
     (lambda a: ss.set_num_threads(0), ValueError, "thread count"),
 ]

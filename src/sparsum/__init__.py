@@ -1,7 +1,13 @@
 """A sparse tensor compiler: einsum over any storage format, as vectorized, threaded native code."""
 
+from typing import Any
+
+import numpy as _np
+
 from sparsum import loops as ir
 from sparsum import testing
+from sparsum.array import namespace as _namespace
+from sparsum.array.custom import operator
 from sparsum.array.functions import (
     arange,
     asarray,
@@ -13,7 +19,27 @@ from sparsum.array.functions import (
     load,
     save,
     source,
+)
+from sparsum.array.jit import jit
+from sparsum.array.namespace import (
+    all,
+    any,
+    argmax,
+    argmin,
+    astype,
+    clip,
+    count_nonzero,
+    expand_dims,
+    max,
+    mean,
+    min,
+    prod,
+    sliding_window_view,
     sum,
+    transpose,
+    tril,
+    triu,
+    where,
 )
 from sparsum.array.tensor import Tensor, matmul
 from sparsum.elements.codebook import Codebook
@@ -23,6 +49,7 @@ from sparsum.elements.integers import int4, packed_bool, uint4
 from sparsum.errors import SparsumError
 from sparsum.formats.format import Format
 from sparsum.formats.level import Entry, IndexArray, Level
+from sparsum.notation.kernel import kernel
 from sparsum.runtime.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -36,11 +63,19 @@ __all__ = [
     "Level",
     "SparsumError",
     "Tensor",
+    "all",
+    "any",
     "arange",
+    "argmax",
+    "argmin",
     "asarray",
+    "astype",
     "bfloat16",
     "broadcast_to",
+    "clip",
+    "count_nonzero",
     "einsum",
+    "expand_dims",
     "float4_e2m1fn",
     "float8_e4m3fn",
     "float8_e5m2",
@@ -51,13 +86,32 @@ __all__ = [
     "get_num_threads",
     "int4",
     "ir",
+    "jit",
+    "kernel",
     "load",
     "matmul",
+    "max",
+    "mean",
+    "min",
+    "operator",
     "packed_bool",
+    "prod",
     "save",
     "set_num_threads",
+    "sliding_window_view",
     "source",
     "sum",
     "testing",
+    "transpose",
+    "tril",
+    "triu",
     "uint4",
+    "where",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Each of NumPy's elementwise functions is here under the same name."""
+    if isinstance(found := vars(_np).get(name), _np.ufunc) and found.nout == 1:
+        return _namespace.ufunc(name)
+    raise AttributeError(f"module 'sparsum' has no attribute {name!r}")

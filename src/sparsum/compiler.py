@@ -1,6 +1,6 @@
 """The pipeline, from a definition to a call, as one flat list of stages.
 
-graph -> nest -> loops -> vector -> llvm -> asm
+graph -> nest -> loops -> vector -> llvm -> asm, or from loops to c
 """
 
 from __future__ import annotations
@@ -11,13 +11,15 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 
-from sparsum.backend import llvm, machine
+import numpy as np
+
+from sparsum.backend import c, llvm, machine
 from sparsum.backend.target import Target, host
 from sparsum.errors import ArgumentError
 from sparsum.formats.format import Format
 from sparsum.formats.maps import Digit
 from sparsum.formats.storage import Data, Storage, type_of
-from sparsum.formats.types import PositionsOverflow
+from sparsum.formats.types import PositionsOverflow, SparseType
 from sparsum.graph.nodes import PINNED, Definition, Index, operand_name
 from sparsum.loops import printer
 from sparsum.loops.statements import Kernel
@@ -26,13 +28,14 @@ from sparsum.lower.kernel import lower
 from sparsum.plan.problem import Operand, Problem, Vectors, rounded
 from sparsum.plan.search import plan
 from sparsum.plan.steps import Plan, Relayout, Settle, Step
-from sparsum.runtime import calls
+from sparsum.runtime import calls, memory
 from sparsum.runtime.calls import Result, Runner
 from sparsum.runtime.launch import Executable, compiling
+from sparsum.schedule.commands import Schedule
 from sparsum.schedule.nest import FindDuplicates, Job, Nest, Sort
 from sparsum.vectorize import vectorize
 
-STAGES = ("graph", "nest", "loops", "vector", "llvm", "asm")
+STAGES = ("graph", "nest", "loops", "vector", "c", "llvm", "asm")
 
 # Whether kernels check every access, as they do while a level is being tested.
 checks_bounds = ContextVar("checks_bounds", default=False)
@@ -77,7 +80,10 @@ class Program:
         format: Format,
         purpose: str,
         target: Target | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
+        _check_bounds(schedule, extents)
+        format.check_shape([extents[index] for index in definition.indices])
         self.extents, self.purpose = {**extents, PINNED: 1}, purpose
         self.target = target or host()
         self.problem = Problem(
@@ -87,8 +93,10 @@ class Program:
             format,
             Vectors(self.target.vector_bytes, self.target.masked_memory),
             _ragged(
-                self.extents, [format, *(o.type.format for o in operands if isinstance(o, Storage))]
+                self.extents,
+                [format, *(o.type.format for o in operands if isinstance(o, Storage))],
             ),
+            schedule=schedule,
         )
 
     def compile(self) -> Runner:
@@ -110,6 +118,18 @@ class Program:
 
         return run
 
+    def stand_in(self) -> Result:
+        """Something with the result's type and shape, for later programs to be planned with."""
+        job, shape = (
+            plan(self.problem)[-1].job,
+            tuple(map(self.extents.__getitem__, self.problem.definition.indices)),
+        )
+        assert isinstance(job, Nest)
+        if not isinstance(job.result, SparseType):
+            return memory.allocate(shape, job.result.dtype, False, self.purpose)
+        counts = [self.problem.entries] * len(job.result.format.levels)
+        return Storage(job.result, shape, (), np.empty(0, job.result.dtype), counts)
+
     def source(self, stage: str) -> str:
         if stage not in STAGES:
             raise ArgumentError(f"unknown stage {stage!r}: use one of {', '.join(STAGES)}")
@@ -119,7 +139,7 @@ class Program:
         texts = [_show(step.job, stage, self.target) for step in steps]
         if len(steps) == 1:
             return texts[0]
-        comment = ";" if stage == "llvm" else "#"
+        comment = {"llvm": ";", "c": "//"}.get(stage, "#")
         titles = (", ".join(map(operand_name, step.operands)) for step in steps)
         return "\n\n".join(
             f"{comment} step {number}, on {title}\n{text}"
@@ -155,6 +175,15 @@ class Program:
         return calls.settle(executable(FindDuplicates(job.source)), job, merge, self.purpose)
 
 
+def _check_bounds(schedule: Schedule | None, extents: Mapping[Index, int]) -> None:
+    for index, command in schedule.bounds if schedule else ():
+        extent, size = extents.get(index), command.number(2)
+        if extent is not None and (
+            extent > size or (extent < size and command.args[3] == "MaxExact")
+        ):
+            command.refuse(f"{index} goes to {extent}")
+
+
 def _ragged(
     extents: Mapping[Index, int], formats: Iterable[Format]
 ) -> frozenset[tuple[Index, int]]:
@@ -174,6 +203,8 @@ def _show(job: Nest | Sort | Settle | Relayout, stage: str, target: Target) -> s
         return ""
     if isinstance(job, Settle):
         return _show(job.merge, stage, target)
+    if stage == "c":
+        return c.PRELUDE + "\n" + c.function("kernel", lower(job))
     if stage == "loops":
         return printer.show(lower(job))
     kernel = vector_loops(job, target)

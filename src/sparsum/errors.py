@@ -41,3 +41,19 @@ class ScalarOverflowError(SparsumError, OverflowError):
 
 class BoundsError(SparsumError, IndexError):
     """Generated code that checks its accesses was about to leave a buffer."""
+
+
+class TracingError(SparsumError, TypeError):
+    """A function under `jit` needs something that is not known until it has run."""
+
+
+class IndexingError(SparsumError, IndexError):
+    """A tensor cannot be subscripted in this way."""
+
+
+class NotationError(SparsumError, ValueError):
+    """Index notation is malformed."""
+
+
+class ScheduleError(SparsumError, ValueError):
+    """A schedule is malformed, or asks for loops that cannot compute the expression."""

@@ -1,6 +1,7 @@
 """Finds the faults in a level that you have written."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,8 @@ def check_level(level: Level, *, columns: int = 23, seed: int = 0) -> None:
     if not isinstance(level, Level):
         raise BrokenLevelError(f"check_level takes an instance of a Level, not {level!r}")
     held = 0
-    for sample in _samples(columns, np.random.default_rng(seed)):
+    rng = np.random.default_rng(seed)
+    for sample in chain(_samples(columns, rng), _samples(max(columns - 6, 1), rng)):
         checks = _checks(level, sample.matrix)
         doing = "tracing its methods"
         try:
@@ -58,7 +60,7 @@ def check_level(level: Level, *, columns: int = 23, seed: int = 0) -> None:
         raise BrokenLevelError(f"{level} refused every sample with {columns} columns")
 
 
-_WRITING = "writing it with layout() and place()"
+_WRITING = "writing it with layout(), count() and place()"
 
 
 def _can_refuse(level: Level) -> bool:
@@ -107,6 +109,19 @@ def _checks(level: Level, matrix: Array) -> Iterator[str]:
     if traits.locates:
         yield "looking up each coordinate with locate()"
         _expect_equal(_located(tensor), matrix, "locate() disagrees with entry()")
+
+    if not level.branches:
+        rows = listed[0].tolist()
+        _expect(rows == [*range(len(matrix))], "a parent has not one child: set branches = True")
+
+    yield "storing it above another level, where place() sees each item again"
+    stack = from_coords(
+        [*coords, 0 * coords[0]],
+        matrix[coords],
+        (*matrix.shape, 1),
+        format=("dense", level, "compressed"),
+    )
+    _expect_equal(stack.to_numpy()[..., 0], matrix, "a second place() must change nothing")
 
     yield "computing with it, on several threads"
     other, x = np.roll(matrix, 1, axis=1), np.arange(matrix.shape[1]) + 1.0

@@ -5,22 +5,36 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sparsum import files
-from sparsum.array import arithmetic, conversions, dispatch, importing, operations, scipy_arrays
-from sparsum.array.buffers import Buffers, build
-from sparsum.array.operands import broadcast, element_of, is_sparse
-from sparsum.array.tensor import Result, Tensor, data_of, deliver, wrap
+from sparsum.array.tensor import (
+    Result,
+    Tensor,
+    are_plain,
+    as_fill,
+    compute,
+    converted,
+    data_of,
+    deliver,
+    lazy_of,
+    wrap,
+)
+from sparsum.eager import arithmetic, conversions, dispatch, importing, operations, scipy_arrays
+from sparsum.eager.buffers import Buffers, build
+from sparsum.eager.operands import broadcast, element_of, is_sparse
+from sparsum.eager.subscripts import parse
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
 from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
-from sparsum.formats.storage import readable
+from sparsum.lazy import reductions, structure
+from sparsum.lazy.base import Lazy, same_value
 
 
 def asarray(
@@ -28,28 +42,39 @@ def asarray(
     *,
     dtype: ElementLike | None = None,
     format: FormatLike | None = None,
+    fill_value: Any = None,
     copy: bool | None = None,
 ) -> Tensor:
     """A tensor from a NumPy array, nested lists, a SciPy sparse array or another tensor.
 
     It keeps the source's format unless one is given. A SciPy source is copied unless `copy` is
     false, which is a promise to leave its buffers alone. A dense array is not copied unless
-    `copy` is true.
+    `copy` is true. `fill_value` is the value that a sparse format leaves out of a dense source.
     """
     element, format = _element(dtype), _optional(format)
     if scipy_arrays.is_scipy(obj):
-        return wrap(scipy_arrays.from_scipy(obj, element, format, copy is not False), format)
-    if isinstance(obj, Tensor):
+        source = wrap(scipy_arrays.from_scipy(obj, element, format, copy is not False), format)
+        copy = False
+    elif isinstance(obj, Tensor):
         source = obj
     else:
         format = format or _optional(os.environ.get("SPARSUM_DEFAULT_FORMAT") or None)
         source = Tensor(importing.dense_array(obj, element))
+    if source.is_traced:
+        return source if element is None else source.astype(element)
     element = source.element_type if element is None else element
-    if format is None:
-        tensor = source.astype(element)
-    else:
-        tensor = wrap(conversions.convert(data_of(source), format, element), format)
-    return tensor.copy() if copy and data_of(tensor) is data_of(source) else tensor
+    fill = as_fill(
+        source._fill or 0 if fill_value is None else fill_value,
+        element if source._fill is not None or fill_value is not None else source.dtype,
+    )
+    if (
+        fill_value is not None
+        and not source.format.is_dense
+        and not same_value(fill, as_fill(source.fill_value, element))
+    ):
+        raise ArgumentError(f"the source's fill is {source.fill_value}: with_fill() changes a fill")
+    tensor = source.astype(element) if format is None else converted(source, format, element, fill)
+    return tensor.copy() if copy and tensor._data is source._data else tensor
 
 
 def from_coords(
@@ -59,6 +84,7 @@ def from_coords(
     *,
     format: FormatLike | None = None,
     dtype: ElementLike | None = None,
+    fill_value: Any = 0,
 ) -> Tensor:
     """A tensor from coordinates of shape `(ndim, n)`, in any order. Duplicates add."""
     shape, element = importing.checked_shape(shape), _element(dtype)
@@ -72,11 +98,19 @@ def from_coords(
         given = np.broadcast_to(given, rows[0].shape if rows else (1,))
     format = _optional(format) or operations.default_format(shape, given.size)
     element = as_element(given.dtype) if element is None else element
-    return wrap(importing.from_entries(rows, given, shape, format, element), format)
+    if np.ndim(fill_value) == 0 and fill_value == 0:
+        return wrap(importing.from_entries(rows, given, shape, format, element), format)
+    listed = importing.from_entries(rows, given, shape, as_format("csf"), element)
+    return Tensor(listed, fill=as_fill(fill_value, element)).asformat(format)
 
 
 def from_buffers(
-    format: FormatLike, shape: Sequence[int], buffers: Buffers, *, dtype: ElementLike | None = None
+    format: FormatLike,
+    shape: Sequence[int],
+    buffers: Buffers,
+    *,
+    dtype: ElementLike | None = None,
+    fill_value: Any = 0,
 ) -> Tensor:
     """The inverse of `Tensor.buffers`, which may also be given as a sequence in that order.
 
@@ -84,7 +118,8 @@ def from_buffers(
     """
     shape = importing.checked_shape(shape)
     format = as_format(format).for_rank(len(shape))
-    return wrap(build(format, shape, buffers, _element(dtype)), format)
+    content = build(format, shape, buffers, _element(dtype))
+    return wrap(content, format, as_fill(fill_value, content.dtype))
 
 
 def full(
@@ -96,8 +131,15 @@ def full(
 
 def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Tensor:
     """As `numpy.broadcast_to`. Nothing is stored for the repeats, and a sparse `x` stays sparse."""
-    content = data_of(asarray(x) if scipy_arrays.is_scipy(x) else x)
-    return Tensor(broadcast(readable(content), importing.checked_shape(shape)))
+    shape = importing.checked_shape(shape)
+    source = (
+        x
+        if isinstance(x, Tensor)
+        else asarray(x, format=None if scipy_arrays.is_scipy(x) else "dense")
+    )
+    if source.is_traced:
+        return Tensor(structure.broadcast_to(lazy_of(source), shape))
+    return Tensor(broadcast(source._stored, shape), fill=source._fill)
 
 
 def arange(
@@ -124,10 +166,16 @@ def einsum(
 ) -> Result:
     """As `numpy.einsum`, on tensors, NumPy arrays and SciPy sparse arrays, in one fused kernel."""
     _check_subscripts(subscripts)
+    if not are_plain(operands):
+        return compute(partial(_contract, subscripts), operands, out, _optional(format))
     format = out.format if format is None and isinstance(out, Tensor) else _optional(format)
     at_least = out.dtype if isinstance(out, Tensor | np.ndarray) else None
     result = arithmetic.einsum(subscripts, list(map(data_of, operands)), format, at_least)
-    return deliver(result, operands, out, format)
+    return deliver(wrap(result, format), operands, out)
+
+
+def _contract(text: str, *factors: Lazy) -> Lazy:
+    return reductions.contract(parse(text, [factor.shape for factor in factors]), factors)
 
 
 def source(
@@ -135,26 +183,13 @@ def source(
 ) -> str:
     """What an `einsum` compiles to, as text.
 
-    `stage` is one of `graph`, `nest`, `loops`, `vector`, `llvm` and `asm`. With only arrays
+    `stage` is one of `graph`, `nest`, `loops`, `vector`, `c`, `llvm` and `asm`. With only arrays
     for operands, `einsum` calls NumPy in place of this code.
     """
     _check_subscripts(subscripts)
     data = [data_of(operand) for operand in operands]
     request = operations.einsum(data, subscripts, _optional(format))
     return dispatch.program(request, data).source(stage)
-
-
-def sum(
-    x: Any,
-    /,
-    axis: int | Sequence[int] | None = None,
-    dtype: ElementLike | None = None,
-    out: Any = None,
-    keepdims: bool = False,
-) -> Result:
-    """As `numpy.sum`."""
-    result = Tensor(data_of(x)).sum(axis, dtype, out, keepdims)
-    return deliver(data_of(result), (x,), None) if out is None else out
 
 
 def load(

@@ -1,4 +1,4 @@
-"""The tensor that users hold, and its operators."""
+"""The tensor that users hold."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import html
 import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from sparsum.array import (
+from sparsum.array import numpy_like
+from sparsum.array.numpy_like import Axes, axes_of
+from sparsum.eager import (
     arithmetic,
     buffers,
     conversions,
@@ -22,16 +24,25 @@ from sparsum.array import (
     operations,
     picture,
     scipy_arrays,
+    subscripts,
     values,
 )
-from sparsum.array.operands import Broadcast, Content, base_of, element_of, is_sparse
-from sparsum.array.operations import DENSE
-from sparsum.elements.element import Element, ElementType
+from sparsum.eager.operands import Broadcast, Content, base_of, element_of, is_sparse
+from sparsum.eager.operations import DENSE
+from sparsum.elements.element import Element, ElementType, numpy_type
 from sparsum.elements.registry import ElementLike, as_element
-from sparsum.errors import ArgumentError, AxisError, ShapeError, UnsupportedTypeError
+from sparsum.errors import (
+    ArgumentError,
+    FormatError,
+    ShapeError,
+    TracingError,
+    UnsupportedTypeError,
+)
 from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
+from sparsum.lazy import elementwise, reductions, structure
+from sparsum.lazy.base import Constant, Lazy, Leaf, positive_zero
 from sparsum.runtime import memory
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import Array, DType
@@ -39,37 +50,59 @@ from sparsum.scalar.dtypes import Array, DType
 # A Tensor, except that a dense result is NumPy's own if any operand was.
 Result: TypeAlias = Any
 
+# Sums and products of tensors whose fill is zero need no expression built, which saves time.
+_DIRECT = {np.add: ops.ADD, np.subtract: ops.SUBTRACT, np.multiply: ops.MULTIPLY}
 
-def _elementwise(op: ops.Operator, reflected: bool = False) -> Callable[[Tensor, Any], Result]:
-    def method(self: Tensor, other: Any) -> Result:
-        if not _is_operand(other):
-            return NotImplemented
-        return elementwise(op, other, self) if reflected else elementwise(op, self, other)
+
+def _reduction(ufunc: np.ufunc) -> Callable[..., Result]:
+    def method(self: Tensor, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Result:
+        return compute(lambda x: numpy_like.reduce(ufunc, x, axis, None, keepdims), [self], out)
 
     return method
 
 
-def _as_array(name: str) -> Callable[[Tensor, Any], Any]:
-    return lambda self, other: getattr(np.asarray(self), name)(other)
+def _position(ufunc: np.ufunc) -> Callable[..., Result]:
+    def method(
+        self: Tensor, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    ) -> Result:
+        return compute(lambda x: numpy_like.position(ufunc, x, axis, keepdims), [self], out)
+
+    return method
 
 
-class Tensor:
+class Tensor(NDArrayOperatorsMixin):
     """An array in any storage format. Make one with `asarray`, `from_coords` or `load`.
 
     A tensor is a handle on buffers that are never written once built. Tensors therefore share
     buffers freely and still behave as separate values: to change a tensor, as `out=` does, is to
-    point its handle at new buffers.
+    point its handle at new buffers. Inside `jit`, it is a handle on an expression.
     """
 
-    __slots__ = ("__weakref__", "_data", "_dense_format")
-
-    # NumPy and SciPy then leave `array @ tensor` to this class.
-    __array_ufunc__ = None
+    __slots__ = ("__weakref__", "_data", "_dense_format", "_fill")
     __array_priority__ = 100.0
+    __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, data: Content, dense_format: Format = DENSE) -> None:
-        self._data = data
-        self._dense_format = dense_format
+    # NumPy's functions that work on any tensor, filled in by the modules that define them.
+    functions: ClassVar[dict[Callable[..., Any], Callable[..., Any]]] = {}
+
+    def __init__(
+        self, data: Content | Lazy, dense_format: Format = DENSE, fill: Any = None
+    ) -> None:
+        self._data, self._dense_format = data, dense_format
+        self._fill = fill if fill is not None and fill != 0 and is_sparse(self._stored) else None
+
+    @property
+    def is_traced(self) -> bool:
+        return isinstance(self._data, Lazy)
+
+    @property
+    def _stored(self) -> Content:
+        if isinstance(self._data, Lazy):
+            raise TracingError(
+                "inside jit, a tensor has no values or storage yet: use np.where in place of a "
+                "branch on data, or return the tensor and look at it outside"
+            )
+        return self._data
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -90,69 +123,72 @@ class Tensor:
     @property
     def element_type(self) -> Element:
         """How values are stored: the `dtype` itself, or an `ElementType`."""
-        return element_of(self._data)
+        return element_of(self._stored)
 
     @property
     def format(self) -> Format:
-        if is_sparse(self._data):
-            return conversions.format_of(self._data)
+        if is_sparse(self._stored):
+            return conversions.format_of(self._stored)
         return self._dense_format.for_rank(self.ndim)
 
     @property
     def fill_value(self) -> Any:
         """The value of the elements that are not stored."""
-        return self.dtype.type(0)
+        lazy = lazy_of(self)
+        return lazy.value if isinstance(lazy, Constant) else self.dtype.type(lazy.fill or 0)
 
     @property
     def nnz(self) -> int:
-        """The number of stored entries, including stored zeros."""
-        return conversions.count_entries(self._data)
+        """The number of stored entries, including those equal to the fill."""
+        return conversions.count_entries(self._stored)
 
     @property
     def nbytes(self) -> int:
         """The memory in use. A value that is stored once counts once."""
-        base = base_of(self._data)
-        if not isinstance(base, Storage):
-            return (base.numbers if isinstance(base, Steps) else base).nbytes
-        once = base.values[:1] if base.type.uniform else base.values
-        return sum(array.nbytes for array in (*base.arrays, once))
+        base = base_of(self._stored)
+        return (base.numbers if isinstance(base, Steps) else base).nbytes
 
     @property
     def buffers(self) -> dict[str, Array]:
         """Read-only views of each level's arrays, such as `positions1`, and of the `values`."""
-        return buffers.export(self._data, self.format)
+        return buffers.export(self._stored, self.format)
 
     # Conversions
 
     def asformat(self, format: FormatLike) -> Tensor:
-        """The same tensor in another format. Zeros of a dense last level are dropped."""
-        format = as_format(format)
-        return wrap(conversions.convert(self._data, format, self.element_type), format)
+        """The same tensor in another format. From a dense last level, the fill is dropped."""
+        return converted(self, as_format(format), self.element_type, self._fill)
 
     def astype(self, dtype: ElementLike) -> Tensor:
-        return Tensor(conversions.astype(self._data, as_element(dtype)), self._dense_format)
+        element = as_element(dtype)
+        if self.is_traced:
+            return Tensor(elementwise.cast(lazy_of(self), numpy_type(element)))
+        fill = None if self._fill is None else as_fill(self._fill, element)
+        return Tensor(conversions.astype(self._stored, element), self._dense_format, fill)
 
     def copy(self) -> Tensor:
         """A tensor that shares no buffer with this one."""
+        if self.is_traced:
+            return Tensor(self._data)
         memory.ensure_room(self.nbytes, "a copy")
-        return Tensor(deepcopy(self._data), self._dense_format)
+        return Tensor(deepcopy(self._data), self._dense_format, self._fill)
 
     def to_numpy(self) -> Array:
         """A new dense array."""
-        dense = conversions.dense(self._data, self.dtype)
+        dense = Leaf(self._stored, self._fill or 0).to_numpy()
         return values.cast(dense, self.dtype, copy=dense is self._data or not dense.flags.writeable)
 
     def to_scipy(self) -> Any:
         """A new SciPy sparse array: CSR, CSC, BSR or DIA for those formats, and otherwise COO."""
-        return scipy_arrays.to_scipy(self._data)
+        return scipy_arrays.to_scipy(data_of(self))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if is_sparse(self._data):
+        if is_sparse(self._stored):
             raise UnsupportedTypeError(
                 "a sparse tensor is never made dense implicitly: call to_numpy(); or, to combine "
                 "it with a SciPy array, pass that through sparsum.asarray()"
             )
-        view = buffers.read_only(conversions.dense(self._data, self.dtype))
+        view = buffers.read_only(conversions.dense(self._stored, self.dtype))
         return np.array(view, dtype=dtype, copy=copy)
 
     def tolist(self) -> Any:
@@ -188,21 +224,25 @@ class Tensor:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        data, element = self._data, self.element_type
+        if self.is_traced:
+            return f"<Traced tensor of shape {self.shape}, {self.dtype}>"
+        data, element = self._stored, self.element_type
         if isinstance(data, np.ndarray):
             elements = np.array2string(data, separator=", ", prefix="Tensor(")
             return f"Tensor({elements}, dtype={element})"
         if isinstance(data, Broadcast):
             how = "a range" if isinstance(data.base, Steps) else f"broadcast from {data.base.shape}"
         else:
-            how = f"{self.nnz} entries in {self.format}"
+            how = f"{self.nnz} entries in {self.format}" + f", fill {self._fill}" * (
+                self._fill is not None
+            )
         return f"<Tensor of shape {self.shape}, {element}, {how}, {self.nbytes} bytes>"
 
     def _repr_html_(self) -> str | None:
         """In a notebook, a picture of the pattern."""
         if not isinstance(self._data, Storage) or not is_sparse(self._data):
             return None
-        png = base64.b64encode(picture.spy(self._data, 256)).decode()
+        png = base64.b64encode(picture.spy(self._stored, 256)).decode()
         return (
             f'<p><code>{html.escape(repr(self))}</code></p><img src="data:image/png;base64,{png}">'
         )
@@ -212,85 +252,230 @@ class Tensor:
 
     # Operations
 
+    def pattern(self) -> Tensor:
+        """True where an entry is stored."""
+        return _tensor(compute(structure.pattern, [self]))
+
+    def with_fill(self, value: Any) -> Tensor:
+        """The same entries, with another value everywhere else."""
+        fill = as_fill(value, self.dtype)
+        return _tensor(
+            compute(lambda x: elementwise.Refilled(x, fill) if x.is_sparse else x, [self])
+        )
+
+    def prune(self) -> Tensor:
+        """The tensor without the entries that equal its fill."""
+        return _tensor(
+            compute(lambda x: structure.without(x, x.fill) if x.is_sparse else x, [self])
+        )
+
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed, on the same buffers: CSR becomes CSC."""
-        return Tensor(self._data.T)
+        if isinstance(self._data, Lazy):
+            return self.transpose(range(self.ndim)[::-1])
+        return Tensor(self._data.T, DENSE, self._fill)
 
     def transpose(self, *axes: Any) -> Tensor:
         """The tensor with its axes permuted, on the same buffers."""
         given = axes[0] if len(axes) == 1 else axes or None
         if given is None:
             return self.T
-        if len(order := _axes(given, self.ndim)) != self.ndim:
+        if len(order := axes_of(given, self.ndim)) != self.ndim:
             raise ArgumentError(f"axes {given} must name each of {self.ndim} dimensions once")
-        return Tensor(self._data.transpose(order))
+        if isinstance(self._data, Lazy):
+            return Tensor(structure.transpose(self._data, order))
+        return Tensor(self._data.transpose(order), DENSE, self._fill)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return _tensor(compute(lambda x: structure.subscript(x, key), [self]))
 
     def sum(
         self,
-        axis: int | Sequence[int] | None = None,
+        axis: Axes = None,
         dtype: ElementLike | None = None,
         out: Any = None,
         keepdims: bool = False,
     ) -> Result:
         """As `numpy.sum`."""
-        axes = tuple(range(self.ndim)) if axis is None else _axes(axis, self.ndim)
         element = None if dtype is None else as_element(dtype)
         if element is None and isinstance(out, Tensor | np.ndarray):
             element = as_element(np.promote_types(out.dtype, self.dtype))
+        if not are_plain([self]) or (isinstance(self._data, Broadcast) and not self._data.axes):
+            return compute(
+                lambda x: numpy_like.reduce(np.add, x, axis, element, keepdims), [self], out
+            )
         format = out.format if isinstance(out, Tensor) else None
-        result = arithmetic.total(self._data, axes, element, keepdims, format)
-        return Tensor(result) if out is None else _assign(out, result, "unsafe")
+        result = arithmetic.total(self._stored, axes_of(axis, self.ndim), element, keepdims, format)
+        return Tensor(result) if out is None else _assign(out, Tensor(result), "unsafe")
 
-    __add__, __radd__ = _elementwise(ops.ADD), _elementwise(ops.ADD, True)
-    __sub__, __rsub__ = _elementwise(ops.SUBTRACT), _elementwise(ops.SUBTRACT, True)
-    __mul__, __rmul__ = _elementwise(ops.MULTIPLY), _elementwise(ops.MULTIPLY, True)
+    def prod(
+        self,
+        axis: Axes = None,
+        dtype: ElementLike | None = None,
+        out: Any = None,
+        keepdims: bool = False,
+    ) -> Result:
+        return compute(
+            lambda x: numpy_like.reduce(np.multiply, x, axis, dtype, keepdims), [self], out
+        )
 
-    def __neg__(self) -> Result:
-        return elementwise(ops.NEGATIVE, self)
+    def mean(
+        self,
+        axis: Axes = None,
+        dtype: ElementLike | None = None,
+        out: Any = None,
+        keepdims: bool = False,
+    ) -> Result:
+        return compute(lambda x: numpy_like.mean(x, axis, dtype, keepdims), [self], out)
 
-    def __pos__(self) -> Tensor:
-        return Tensor(self._data, self._dense_format)
+    min, max = _reduction(np.minimum), _reduction(np.maximum)
+    argmin, argmax = _position(np.minimum), _position(np.maximum)
+    all, any = _reduction(np.logical_and), _reduction(np.logical_or)
 
     def __matmul__(self, other: Any) -> Result:
-        if type(other) is np.ndarray and type(self._data) is Storage:
+        if type(other) is np.ndarray and type(self._data) is Storage and self._fill is None:
             # Solvers make this call over and over on small inputs, where each microsecond shows.
             result = dispatch.run(operations.matmul, (self._data, other))
             if type(result) is np.ndarray and result.ndim:
                 return result
-            return deliver(result, (other,), None)
+            return deliver(Tensor(result), (other,))
         return matmul(self, other) if _is_operand(other) else NotImplemented
 
-    def __rmatmul__(self, other: Any) -> Result:
-        return matmul(other, self) if _is_operand(other) else NotImplemented
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if not all(map(_is_operand, inputs)):
+            return NotImplemented
+        if method == "__call__" and ufunc.nout == 1 and options.keys() <= {"out"}:
+            (out,) = options.get("out", (None,))
+            if ufunc is np.matmul:
+                return matmul(inputs[0], inputs[1], out)
+            if ufunc.signature is None:
+                return _call(ufunc, inputs, out)
+        if (
+            method == "reduce"
+            and ufunc in numpy_like.REDUCING
+            and options.keys() <= {"axis", "dtype", "keepdims"}
+        ):
+            axis, dtype, keepdims = (
+                options.get("axis", 0),
+                options.get("dtype"),
+                options.get("keepdims", False),
+            )
+            return compute(lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims), inputs)
+        return _on_arrays(getattr(ufunc, method), inputs, options)
 
-    # These are for dense tensors only. Without them, `A == B` would be a test of identity.
-    __truediv__, __rtruediv__ = _as_array("__truediv__"), _as_array("__rtruediv__")
-    __eq__, __ne__ = _as_array("__eq__"), _as_array("__ne__")
-    __lt__, __le__ = _as_array("__lt__"), _as_array("__le__")
-    __gt__, __ge__ = _as_array("__gt__"), _as_array("__ge__")
-    __hash__ = None  # type: ignore[assignment]
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, options: Any
+    ) -> Any:
+        if function in self.functions:
+            return self.functions[function](*args, **options)
+        return _on_arrays(function, args, options)
+
+
+def _on_arrays(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+    """What only NumPy can do, it does for dense tensors. A sparse one raises."""
+
+    def as_arrays(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(as_arrays, value))
+        return np.asarray(value) if isinstance(value, Tensor) else value
+
+    return function(*as_arrays(args), **{name: as_arrays(value) for name, value in options.items()})
 
 
 def matmul(left: Any, right: Any, /, out: Any = None) -> Result:
     """As `numpy.matmul`. `out` may be one of the operands."""
-    return deliver(arithmetic.matmul(data_of(left), data_of(right)), (left, right), out)
+    if are_plain((left, right)):
+        return deliver(Tensor(arithmetic.matmul(data_of(left), data_of(right))), (left, right), out)
+
+    def product(*factors: Lazy) -> Lazy:
+        return reductions.contract(subscripts.matmul([factor.shape for factor in factors]), factors)
+
+    return compute(product, (left, right), out)
 
 
-def elementwise(op: ops.Operator, *operands: Any) -> Result:
-    weak = [o if type(o) in (int, float, complex) else data_of(o) for o in operands]
-    result = arithmetic.elementwise(op, weak)
-    # Sparse plus a broadcast dense operand is a Tensor, so that it need not stay dense.
-    stretched = any(isinstance(o, np.ndarray) and o.shape != result.shape for o in weak)
-    if stretched and any(isinstance(o, Storage | Broadcast) and is_sparse(o) for o in weak):
-        return Tensor(result)
-    return deliver(result, operands, None)
+def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
+    stored = all(isinstance(o, Tensor) and type(o._data) is Storage for o in operands)
+    if stored and ufunc in _DIRECT and are_plain(operands):
+        contents = list(map(data_of, operands))
+        return deliver(
+            Tensor(dispatch.run(operations.elementwise, contents, _DIRECT[ufunc])), (), out
+        )
+    lazies = list(map(lazy_of, operands))
+    result = elementwise.apply(ufunc, *lazies)
+    # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.
+    stretched = result.has_sparse and any(
+        not a.is_sparse and a.shape != result.shape for a in lazies
+    )
+    return settle(
+        result, [o for o in operands if not (stretched and isinstance(o, np.ndarray))], out
+    )
+
+
+def compute(
+    build: Callable[..., Lazy],
+    operands: Sequence[Any],
+    out: Any = None,
+    format: Format | None = None,
+) -> Result:
+    """The result of an expression: now, or inside `jit`, when it is needed."""
+    return settle(build(*map(lazy_of, operands)), operands, out, format)
+
+
+def settle(
+    lazy: Lazy, operands: Sequence[Any], out: Any = None, format: Format | None = None
+) -> Result:
+    if any(isinstance(operand, Tensor) and operand.is_traced for operand in operands):
+        return Tensor(lazy) if out is None else _assign(out, Tensor(lazy), "same_kind")
+    content = lazy.evaluated().content if format is None else lazy.compute_as(format)
+    if any(
+        isinstance(o, np.ndarray)
+        and isinstance(content, np.ndarray)
+        and np.may_share_memory(o, content)
+        for o in operands
+    ):
+        content = values.cast(np.asarray(content), lazy.dtype, copy=True)
+    tensor = Tensor(content, DENSE, lazy.fill)
+    return deliver(tensor if format is None else tensor.asformat(format), operands, out)
+
+
+def lazy_of(obj: Any) -> Lazy:
+    if isinstance(obj, Tensor) and isinstance(obj._data, Lazy):
+        # A scalar is all fill, so patterns depend on its value.
+        return (
+            obj._data
+            if obj.ndim or isinstance(obj._data, Constant)
+            else Constant(obj._data.scalar())
+        )
+    if type(obj) in (int, float, complex):
+        return Constant(
+            np.float64(obj) if type(obj) is int and abs(obj) >= 2**63 else np.asarray(obj)[()],
+            weak=type(obj),
+        )
+    if scipy_arrays.is_scipy(
+        obj
+    ):  # An expression may end up as the operand itself, so it is copied.
+        return Leaf(scipy_arrays.from_scipy(obj, None, None, copy=True))
+    content = obj._stored if isinstance(obj, Tensor) else importing.dense_array(obj)
+    if isinstance(base := base_of(content), np.ndarray) and not base.ndim:
+        return Constant(base[()], content.shape)
+    return Leaf(content, getattr(obj, "_fill", None) or 0)
+
+
+def are_plain(operands: Sequence[Any]) -> bool:
+    """Whether all are stored, with a fill of zero."""
+    return not any(isinstance(o, Tensor) and (o._fill is not None or o.is_traced) for o in operands)
 
 
 def data_of(obj: Any) -> Content:
-    """What a kernel reads for an operand. Arrays from outside are borrowed."""
+    """What a kernel reads for an operand whose fill is zero. Arrays from outside are borrowed."""
     if isinstance(obj, Tensor):
-        return obj._data
+        if obj._fill is not None:
+            raise FormatError(
+                f"only a fill of zero can be kept here, not {obj._fill}: to_numpy() holds any "
+                "fill, and with_fill(0) keeps just the stored entries"
+            )
+        return obj._stored
     if type(obj) is np.ndarray:
         return obj
     if scipy_arrays.is_scipy(obj):
@@ -298,52 +483,63 @@ def data_of(obj: Any) -> Content:
     return importing.dense_array(obj)
 
 
-def wrap(data: Content, format: Format | None) -> Tensor:
+def as_fill(value: Any, element: Element) -> Any:
+    if np.ndim(value):
+        raise ShapeError(f"a fill is one value, not an array of shape {np.shape(value)}")
+    with np.errstate(all="ignore"):
+        given = importing.dense_array(value, None if isinstance(value, np.generic) else element)
+        return positive_zero(values.rounded(given, element).astype(numpy_type(element))[()])
+
+
+def converted(tensor: Tensor, format: Format, element: Element, fill: Any) -> Tensor:
+    """`tensor` stored in another way. Only a dense one can be given a new `fill`."""
+    if fill is None or fill == 0:
+        return wrap(conversions.convert(tensor._stored, format, element), format)
+    source = Leaf(tensor._stored, fill)
+    return wrap(structure.convert(source, format, element, fill), format, fill)
+
+
+def wrap(data: Content, format: Format | None, fill: Any = None) -> Tensor:
     """`data` as a tensor, which remembers the level order that was asked of a dense one."""
-    return Tensor(data, format) if format is not None and format.is_dense else Tensor(data)
+    return Tensor(data, format if format is not None and format.is_dense else DENSE, fill)
 
 
-def deliver(
-    result: Content, operands: Sequence[Any], out: Any, format: Format | None = None
-) -> Result:
+def deliver(result: Tensor, operands: Sequence[Any], out: Any = None) -> Result:
     """Hands over a result that is complete, which is why `out` may alias an operand."""
     if out is not None:
         return _assign(out, result, "same_kind")
-    if not is_sparse(result):
-        for operand in operands:
-            if isinstance(operand, np.ndarray):
-                array = result if isinstance(result, np.ndarray) else Tensor(result).to_numpy()
-                return array if array.ndim else array[()]
-    return wrap(result, format)
+    if is_sparse(data := result._stored) or not any(isinstance(o, np.ndarray) for o in operands):
+        return result
+    array = data if isinstance(data, np.ndarray) else result.to_numpy()
+    return array if array.ndim else array[()]
 
 
-def _assign(out: Any, result: Content, casting: Any) -> Any:
+def _assign(out: Any, result: Tensor, casting: Any) -> Any:
     if not isinstance(out, Tensor | np.ndarray):
         raise UnsupportedTypeError(f"out must be a Tensor or an ndarray, not {type(out).__name__}")
     if out.shape != result.shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has {result.shape}")
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise UnsupportedTypeError(f"a result of {result.dtype} cannot be written to {out.dtype}")
-    if isinstance(out, Tensor):
-        out._data = conversions.convert(result, out.format, out.element_type)
-    elif not out.flags.writeable:
-        raise ArgumentError("out is read-only")
+    if result.is_traced and not (isinstance(out, Tensor) and out.is_traced):
+        raise TracingError("inside jit, only a traced tensor can be changed in place")
+    if isinstance(out, np.ndarray):
+        if not out.flags.writeable:
+            raise ArgumentError("out is read-only")
+        out[...] = Leaf(result._stored, result._fill or 0).to_numpy()
+    elif out.is_traced:
+        out._data = elementwise.cast(lazy_of(result), out.dtype)
     else:
-        out[...] = conversions.dense(result, result.dtype)
+        typed = result.astype(out.element_type).asformat(out.format)
+        out._data, out._fill = typed._data, typed._fill
     return out
+
+
+def _tensor(result: Result) -> Tensor:
+    assert isinstance(result, Tensor)
+    return result
 
 
 def _is_operand(obj: Any) -> bool:
     known = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple)
     return isinstance(obj, known) or scipy_arrays.is_scipy(obj)
-
-
-def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
-    try:
-        return normalize_axis_tuple(axes, ndim)
-    except np.exceptions.AxisError as error:
-        raise AxisError(str(error)) from None
-    except ValueError as error:
-        raise ArgumentError(str(error)) from None
-    except TypeError:
-        raise UnsupportedTypeError(f"axes must be integers, not {axes!r}") from None

@@ -198,7 +198,16 @@ class _FunctionWriter(ValueWriter):
         self.body(loop.body)
         following = self.binary("add nsw", now, Register(WORD, str(loop.step)))
         self.lines.append(f"  store {following}, {counter}")
-        self.end_with(f"br label {head}", done)
+        self.end_with(f"br label {head}" + self.unrolling(loop.unroll), done)
+
+    def unrolling(self, times: int) -> str:
+        if times == 1:
+            return ""
+        node = f"!{len(self.declarations)}"
+        self.declarations[
+            f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.count", i32 {times}}}}}'
+        ] = None
+        return f", !llvm.loop {node}"
 
     def emit_if(self, branch: st.If) -> None:
         otherwise, done = self.fresh("else"), self.fresh("done")

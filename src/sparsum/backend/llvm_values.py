@@ -26,6 +26,11 @@ _INSTRUCTIONS = {
     ops.MULTIPLY: ("and", "mul", "mul", "fmul"),
     ops.QUOTIENT: ("", "sdiv", "udiv", "fdiv"),
     ops.REMAINDER: ("", "srem", "urem", ""),
+    ops.SQRT: ("", "", "", "@sqrt"),
+    ops.ABSOLUTE: ("", "", "", "@fabs"),
+    ops.FLOOR: ("", "", "", "@floor"),
+    ops.CEIL: ("", "", "", "@ceil"),
+    ops.TRUNC: ("", "", "", "@trunc"),
     ops.RINT: ("", "", "", "@roundeven"),
     ops.MINIMUM: ("and", "@smin", "@umin", "@minimum"),
     ops.MAXIMUM: ("or", "@smax", "@umax", "@maximum"),
@@ -151,6 +156,8 @@ class ValueWriter:
 
     def apply(self, op: Operator, dtype: DType, *args: Register) -> Register:
         first = args[0]
+        if op.library:
+            return self.library_call(op.library + "f" * (dtype.itemsize == 4), *args)
         if op is ops.NEGATIVE and dtype.kind in "fc":
             return self.write(first.type, f"fneg {first}")
         if op is ops.NEGATIVE:
@@ -164,11 +171,27 @@ class ValueWriter:
             zero_is_defined = [zero(Type("i1"))] if instruction in ("@cttz", "@ctlz") else []
             intrinsic = f"llvm.{instruction[1:]}.{first.type.suffix}"
             return self.call(first.type, intrinsic, *args, *zero_is_defined)
+        if instruction[1:] in ("div", "rem") and dtype.kind != "f" and args[1].name[0] == "%":
+            # Users' methods also run on idle lanes and absent entries, where a trap must not occur.
+            is_zero = self.binary("icmp eq", args[1], zero(first.type))
+            one = self.splat(_constant(1, dtype), first.type.count)
+            args = first, self.select(is_zero, one, args[1])
         result = self.binary(instruction, *args)
         if op.compares and dtype.kind == "c":
             both = "and" if op is ops.EQUAL else "or"
             return self.binary(both, self.every_other(result, 0), self.every_other(result, 1))
         return result
+
+    def library_call(self, function: str, *args: Register) -> Register:
+        """The C library has no vector forms, so it is called for each lane."""
+        type = args[0].type
+        if type.count == 1:
+            return self.call(type, function, *args)
+        vector = zero(type)
+        for lane in range(type.count):
+            value = self.library_call(function, *(self.shuffle(arg, [lane]) for arg in args))
+            vector = self.write(type, f"insertelement {vector}, {value}, i32 {lane}")
+        return vector
 
     def accumulate(self, op: Operator, total: Register, term: ex.Expr) -> Register:
         """`op(total, term)`. Only here is a product fused into a sum, so `A * B + C` is exact."""

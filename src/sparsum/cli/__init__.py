@@ -2,22 +2,26 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import sparsum as ss
 from sparsum import files
-from sparsum.array.picture import spy
 from sparsum.array.tensor import data_of
+from sparsum.cli import taco
 from sparsum.cli.info import describe
 from sparsum.compiler import STAGES
+from sparsum.eager.picture import spy
 from sparsum.errors import ArgumentError
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        arguments.run(arguments)
+        if argv[:1] == ["taco"]:  # Its flags are not of the kind that argparse reads.
+            taco.main(argv[1:])
+        else:
+            arguments = _parser().parse_args(argv)
+            arguments.run(arguments)
     except (ss.SparsumError, OSError) as error:
         print(f"sparsum: error: {error}", file=sys.stderr)
         return 1
@@ -55,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     info.add_argument("file")
     info.add_argument("--spy", metavar="PNG", type=Path, help="also draw where the entries are")
     info.set_defaults(run=_info)
+    commands.add_parser("taco", help="take TACO's command line; see sparsum taco -help")
     return parser
 
 

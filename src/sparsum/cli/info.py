@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 import sparsum as ss
-from sparsum.array import conversions
 from sparsum.array.tensor import data_of
+from sparsum.eager import conversions
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import Array
 

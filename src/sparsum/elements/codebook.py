@@ -32,6 +32,16 @@ class Codebook(ElementType):
     def table(self) -> Array:
         return np.frombuffer(self._table, self.dtype)
 
+    def from_numpy(self, array: Array) -> Array:
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise ArgumentError("no item of a codebook is nearest to NaN")
+        if array.dtype == self.dtype:
+            return array
+        # A cast to the table's type could truncate or wrap, and so change which item is nearest.
+        rising = np.sort(self.table)
+        nearest: Array = rising[np.searchsorted(rising[:-1] / 2 + rising[1:] / 2, array)]
+        return nearest
+
     def decode(self, code: ir.Expr) -> ir.Expr:
         return ir.lookup(self.table, code)
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from sparsum import loops as ir
 from sparsum.errors import UnsupportedTypeError
-from sparsum.scalar.dtypes import DType, native_type
+from sparsum.scalar.dtypes import Array, DType, native_type
 
 
 class ElementType(ABC):
@@ -30,6 +30,12 @@ class ElementType(ABC):
     @abstractmethod
     def encode(self, value: ir.Expr) -> ir.Expr:
         """The code for a value of the type `compute`, in the low bits of any integer."""
+
+    def from_numpy(self, array: Array) -> Array:
+        """Numbers of any type as those of `compute` that `encode` is to be given."""
+        # Straight to the narrow type first, so that nothing is rounded twice.
+        exact = array if array.dtype == self.compute else array.astype(self.dtype)
+        return exact.astype(self.compute, copy=False)
 
     def from_python(self, value: Any) -> Any:
         """A Python object as a number of the type `compute`."""

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from sparsum.elements import floats, integers
 from sparsum.elements.element import Element, ElementType
+from sparsum.errors import UnsupportedTypeError
 from sparsum.scalar.dtypes import native_type
 
 ElementLike: TypeAlias = DTypeLike | ElementType
@@ -22,6 +23,8 @@ _NAMED = {
 def as_element(spec: ElementLike) -> Element:
     if isinstance(spec, ElementType):
         return spec
+    if isinstance(spec, type) and issubclass(spec, ElementType):
+        raise UnsupportedTypeError(f"a dtype is an instance of an element type: {spec.__name__}()")
     if isinstance(spec, str) and spec in _NAMED:
         return _NAMED[spec]
     try:

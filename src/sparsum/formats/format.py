@@ -132,6 +132,10 @@ class Format:
         """The extent of each level, for a shape of numbers or of traced values."""
         return [maps.extent_of(variable, shape.__getitem__) for variable in self.map]
 
+    def check_shape(self, shape: Sequence[int]) -> None:
+        if max(self.sizes(shape), default=0) >= 2**63:
+            raise FormatError(f"shape {tuple(shape)} has too many diagonals for 64-bit coordinates")
+
     def for_rank(self, rank: int) -> Format:
         """This format for a tensor with `rank` dimensions."""
         if self._family is not None:
@@ -188,7 +192,9 @@ def as_format(spec: FormatLike) -> Format:
     """`Format(spec)`, without building one again for a format or a name."""
     if isinstance(spec, Format):
         return spec
-    return _named(spec) if isinstance(spec, str) and "->" not in spec else Format(spec)
+    # Text with levels in it is read afresh, since a user may have redefined one.
+    is_name = isinstance(spec, str) and ("," not in spec or spec.startswith("bsr("))
+    return _named(spec) if is_name and "->" not in spec else Format(spec)
 
 
 _named = lru_cache(Format)

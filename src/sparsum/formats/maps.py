@@ -63,11 +63,46 @@ def renamed(variable: Variable, names: Sequence[Dimension]) -> Any:
 def extent_of(variable: Variable, extent: Callable[[Any], Any]) -> Any:
     """How many values `variable` takes. Extents may be numbers or traced."""
     if isinstance(variable, Digit):
-        return variable.modulus or (extent(variable.of) + variable.divisor - 1) // variable.divisor
+        whole = extent(variable.of)  # Rounded up in a way that cannot overflow.
+        return variable.modulus or whole // variable.divisor + (whole % variable.divisor > 0)
     if isinstance(variable, Difference):
         rows, columns = extent(variable.minus), extent(variable.plus)
         return (rows + columns - 1) * (rows > 0) * (columns > 0)
     return extent(variable)
+
+
+@dataclass(frozen=True)
+class Link:
+    """`source = offset + step * index + window`, for a slice or a sliding window.
+
+    `offset` names a number that the kernel is given along with the extents.
+    """
+
+    source: str
+    index: str
+    step: int
+    window: str
+    offset: str
+
+    @property
+    def members(self) -> tuple[str, str, str]:
+        return self.source, self.index, self.window
+
+    def solve(self, unknown: Variable, known: Mapping[Any, ir.Expr], offset: ir.Expr) -> ir.Expr:
+        """The third member from the other two, or -1 if it falls between two steps."""
+        if unknown == self.source:
+            return offset + known[self.index] * self.step + known[self.window]
+        if unknown == self.window:
+            return known[self.source] - offset - known[self.index] * self.step
+        distance = known[self.source] - offset - known[self.window]
+        return (
+            distance
+            if self.step == 1
+            else ir.select(distance % self.step == 0, distance // self.step, -1)
+        )
+
+    def __str__(self) -> str:
+        return f"{self.source} = {self.offset} + {self.step} * {self.index} + {self.window}"
 
 
 class Deduction(NamedTuple):
@@ -76,9 +111,12 @@ class Deduction(NamedTuple):
 
     variable: Variable
     sources: tuple[Variable, ...]
+    link: Link | None = None
 
     def value(self, known: Mapping[Any, ir.Expr], extents: Mapping[Any, ir.Expr]) -> ir.Expr:
         variable, first = self.variable, self.sources[0]
+        if self.link:
+            return self.link.solve(variable, known, extents[self.link.offset])
         if isinstance(variable, Digit):
             quotient = known[first] // variable.divisor
             return quotient % variable.modulus if variable.modulus else quotient
@@ -95,7 +133,9 @@ class Deduction(NamedTuple):
         return sum((known[digit] * digit.divisor for digit in digits), ir.const(0))
 
 
-def deduce(known: Iterable[Variable], wanted: Collection[Variable]) -> Iterator[Deduction]:
+def deduce(
+    known: Iterable[Variable], wanted: Collection[Variable], links: Sequence[Link] = ()
+) -> Iterator[Deduction]:
     """Each of the `wanted` variables that follows from the `known` ones, in a workable order."""
     have, progress = dict.fromkeys(known), True
     while progress:
@@ -104,6 +144,12 @@ def deduce(known: Iterable[Variable], wanted: Collection[Variable]) -> Iterator[
             if variable not in have and (sources := _sources(variable, have)):
                 have[variable], progress = None, True
                 yield Deduction(variable, sources)
+        for link in links:
+            if len(missing := [member for member in link.members if member not in have]) == 1:
+                have[missing[0]], progress = None, True
+                yield Deduction(
+                    missing[0], tuple(m for m in link.members if m not in missing), link
+                )
 
 
 def _sources(variable: Variable, known: Collection[Variable]) -> tuple[Variable, ...]:

@@ -94,13 +94,12 @@ def read(text: str) -> Layout:
     name = compact(text).lower()
     if name in MATRIX_FORMATS:
         return _read_map(MATRIX_FORMATS[name])
-    if "," in name and name.split(",")[0].partition("(")[0] in _LEVELS:
-        levels = read_levels(re.split(_COMMA, name))
-        return Layout(levels, tuple(range(len(levels))))
     numbers = re.findall(r"\d+", name)
     for spelling, template in _TEMPLATES.items():
         if len(numbers) == 2 and name == spelling.format(*numbers):
             return _read_map(template.format(*numbers))
+    if len(parts := re.split(_COMMA, name)) > 1:
+        return Layout(read_levels(parts), tuple(range(len(parts))))
     known = ", ".join([*MATRIX_FORMATS, *FAMILIES, "bsr(2,2)", "2:4"])
     raise FormatError(
         f"unknown format {text!r}: use a name ({known}), one level for each dimension, or a map"
@@ -140,6 +139,8 @@ def read_levels(specs: Sequence[str | Level]) -> tuple[Level, ...]:
 
 
 def _read_level(spec: object) -> Level:
+    if isinstance(spec, type):
+        raise FormatError(f"a format takes an instance of a level: write {spec.__name__}()")
     match = _LEVEL.fullmatch(compact(spec)) if isinstance(spec, str) else None
     make = match and (_LEVELS.get(match[1]) or Level.named.get(match[1]))
     if not match or not make:

@@ -62,6 +62,11 @@ class Storage:
             self._reversed = self.transpose(tuple(range(self.ndim))[::-1])
         return self._reversed
 
+    @property
+    def nbytes(self) -> int:
+        values = self.values[:1] if self.type.uniform else self.values
+        return sum(array.nbytes for array in (*self.arrays, values))
+
     def with_values(self, values: Array, element: Element, uniform: bool = False) -> Storage:
         type = replace(self.type, element=element, uniform=uniform)
         return Storage(type, self.shape, self.arrays, values, self.counts)

@@ -13,7 +13,8 @@ from functools import cache
 from typing import TypeVar
 
 from sparsum import loops as ir
-from sparsum.formats.level import Holds, Item, Level, PerParent
+from sparsum.errors import FormatError
+from sparsum.formats.level import Entry, Holds, Item, Level, PerParent
 from sparsum.loops import statements as st
 from sparsum.loops.expressions import Load, same
 from sparsum.scalar.dtypes import INDEX
@@ -48,6 +49,7 @@ def traits_of(levels: tuple[Level, ...]) -> tuple[Traits, ...]:
 def _examine(level: Level) -> Traits:
     parent, slot, previous = map(ir.word, ("parent", "slot", "previous"))
     entry, reading = _traced(lambda: level.entry(parent, slot, previous))
+    _expect(isinstance(entry, Entry), level, "entry() must return an Entry")
     read = _mentioned(reading, entry)
     holes, sequential = entry.present is not ir.TRUE, previous in read
     (_, stop), _ = _traced(lambda: level.slots(parent))
@@ -55,6 +57,7 @@ def _examine(level: Level) -> Traits:
     abutting = same(ir.expr(stop), ir.expr(next_start))
 
     locates = type(level).locate is not Level.locate
+    _expect(locates or not level.full, level, "locate() is needed, since it is full")
     locating = _traced(lambda: level.locate(parent, slot))[1] if locates else []
 
     tally = _Spy()
@@ -62,6 +65,7 @@ def _examine(level: Level) -> Traits:
     item = Item(*map(ir.word, Item._fields))
     width, _ = _traced(lambda: ir.expr(level.width(item.coordinate, item.previous)))
     position, placing = _traced(lambda: parent if level.full else _place(level, parent, item))
+    _expect(isinstance(position, ir.Expr), level, "place() must return the item's position")
     placed = _mentioned(placing, [position, width])
     follows = (
         bool({"first", "last"} & tally.asked)
@@ -82,6 +86,11 @@ def _examine(level: Level) -> Traits:
         follows=follows,
         shareable=not follows and (not level.branches or _stores_apart(placing, item)),
     )
+
+
+def _expect(holds: bool, level: Level, otherwise: str) -> None:
+    if not holds:
+        raise FormatError(f"in {type(level).__name__}, {otherwise}")
 
 
 def _place(level: Level, parent: ir.Expr, item: Item) -> ir.Expr:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import TypeAlias, TypeVar
 
+from sparsum.formats.maps import Link
 from sparsum.scalar.dtypes import DType
-from sparsum.scalar.operators import Operator
+from sparsum.scalar.operators import ADD, Operator
 
 T = TypeVar("T")
 Index: TypeAlias = str
@@ -29,6 +30,10 @@ class Node:
         yield self
         for arg in self.args:
             yield from arg.walk()
+
+    def leading(self) -> tuple[tuple[int, ...], bool]:
+        """The arguments that decide where it is stored, and whether it needs all of them."""
+        return (0,), False
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
@@ -49,13 +54,41 @@ class Access(Node):
 
 @dataclass(frozen=True)
 class Map(Node):
-    """`op` folded over the arguments from the left, or applied to the only one."""
+    """`op` of the arguments. A binary operator folds over any number of them, from the left.
+
+    It is stored where all the arguments numbered in `leads` are if it `intersects`, and otherwise
+    where any of them is. Without `leads`, all arguments count, and the operator says how.
+    """
 
     op: Operator
+    leads: tuple[int, ...] | None = None
+    intersects: bool = False
+
+    @property
+    def is_product(self) -> bool:
+        """Whether its factors can move in and out of sums."""
+        return self.leads is None and self.op.distributes_over is ADD
+
+    def leading(self) -> tuple[tuple[int, ...], bool]:
+        if self.leads is None:
+            return tuple(range(len(self.args))), self.op.zero_absorbs
+        return self.leads, self.intersects
 
     def __str__(self) -> str:
-        args = [f"({arg})" if isinstance(arg, Map) else str(arg) for arg in self.args]
+        if self.op.symbol is None:
+            return f"{self.op}({', '.join(map(str, self.args))})"
+        args = [
+            f"({arg})" if isinstance(arg, Map) and arg.op.symbol else str(arg) for arg in self.args
+        ]
         return f"{self.op.symbol}{args[0]}" if len(args) == 1 else f" {self.op.symbol} ".join(args)
+
+
+@dataclass(frozen=True)
+class Fill(Node):
+    """Its first argument, which to a `Map` around it counts as the second where it is absent."""
+
+    def __str__(self) -> str:
+        return f"({self.args[0]} else {self.args[1]})"
 
 
 @dataclass(frozen=True)
@@ -81,24 +114,36 @@ class Pattern(Node):
 
 
 @dataclass(frozen=True)
-class Sum(Node):
-    """Its argument added up over `indices`. It is stored where any term is."""
+class Reduce(Node):
+    """`op` over the stored values of its argument along `indices`. It is stored if any is."""
 
     indices: tuple[Index, ...]
+    op: Operator = ADD
 
     def __str__(self) -> str:
-        return f"sum({','.join(self.indices)}: {self.args[0]})"
+        return f"{reduction_name(self.op)}({','.join(self.indices)}: {self.args[0]})"
 
 
 @dataclass(frozen=True)
 class Definition:
-    """The tensor whose element at `indices` is `value`."""
+    """The tensor whose element at `indices` is `value`.
+
+    `links` tie indices together. `names` numbers the operands that a schedule can mention.
+    """
 
     indices: tuple[Index, ...]
     value: Node
+    links: tuple[Link, ...] = ()
+    names: tuple[tuple[str, int], ...] = ()
 
     def __str__(self) -> str:
-        return f"out({','.join(self.indices)}) = {self.value}"
+        return f"out({','.join(self.indices)}) = {self.value}" + "".join(
+            f", {link}" for link in self.links
+        )
+
+
+def reduction_name(op: Operator) -> str:
+    return "sum" if op is ADD else op.name
 
 
 def operand_name(number: int) -> str:
@@ -118,8 +163,8 @@ def combine(op: Operator, args: Sequence[Node]) -> Node:
     return args[0] if len(args) == 1 else Map(args[0].dtype, tuple(args), op)
 
 
-def total(node: Node, indices: Sequence[Index]) -> Node:
-    return Sum(node.dtype, (node,), tuple(indices)) if indices else node
+def total(node: Node, indices: Sequence[Index], op: Operator = ADD) -> Node:
+    return Reduce(node.dtype, (node,), tuple(indices), op) if indices else node
 
 
 def support(
@@ -132,8 +177,9 @@ def support(
     """
     if isinstance(node, Access):
         return leaf(node)
-    joins = both if isinstance(node, Map) and node.op.zero_absorbs else either
-    return reduce(joins, [support(arg, leaf, both, either) for arg in node.args])
+    leads, intersects = node.leading()
+    parts = [support(node.args[number], leaf, both, either) for number in leads]
+    return reduce(both if intersects else either, parts)
 
 
 def survives(node: Node, absent: Callable[[Access], bool]) -> bool:

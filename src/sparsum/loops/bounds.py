@@ -9,13 +9,14 @@ from dataclasses import replace
 from sparsum.errors import BoundsError
 from sparsum.loops import builder as ir
 from sparsum.loops import statements as st
-from sparsum.loops.expressions import TRUE, Expr, Load, Memory
+from sparsum.loops.expressions import Expr, Load, Memory
 
 _MOST_REPEATS = 1 << 24
+_JUNK = 85
 
 
 def check_bounds(kernel: st.Kernel) -> st.Kernel:
-    """For scalar code. New buffers are zeroed, so that a fault shows the same way each time."""
+    """For scalar code. Uninitialised buffers get junk, so that reading them shows every time."""
     allocations = (s for s in st.walk(kernel.body) if isinstance(s, st.Allocate))
     lengths = {**kernel.lengths, **{allocate.memory: allocate.count for allocate in allocations}}
     return replace(kernel, body=_checked(kernel.body, lengths))
@@ -34,8 +35,11 @@ def _checked(body: st.Body, lengths: Mapping[Memory, Expr]) -> st.Body:
 
 def _emit(statement: st.Stmt) -> None:
     match statement:
-        case st.Allocate():
-            statement = replace(statement, zeroed=TRUE)
+        case st.Allocate(memory, count, zeroed) if memory.dtype.kind != "b":
+            ir.emit(statement)
+            with ir.when(~zeroed), ir.loop("n", 0, count) as n:
+                ir.Buffer(memory)[n] = _JUNK
+            return
         case st.For(_, start, stop):
             ir.require(stop - start < _MOST_REPEATS, BoundsError, "a loop is endless")
         case st.Block(repeats=True):

@@ -74,7 +74,10 @@ def assign(target: Var, value: Value, mask: Expr = TRUE) -> None:
 
 def update(target: Var, value: Value, op: Operator = ops.ADD) -> None:
     """Folds `value` into `target`. In this form the vectorizer sees a reduction."""
-    emit(st.Assign(target, cast(value, target.dtype), TRUE, op))
+    if op.expand:
+        assign(target, op.expand(let("old", target), let("term", value)))
+    else:
+        emit(st.Assign(target, cast(value, target.dtype), TRUE, op))
 
 
 class Buffer:
@@ -103,6 +106,8 @@ class Buffer:
         self.update(index, value, None)
 
     def update(self, index: Value, value: Value, op: Operator | None = ops.ADD) -> None:
+        if op and op.expand:
+            value, op = op.expand(let("old", self.load(index)), let("term", value)), None
         emit(st.Store(self.memory, self._at(index), cast(value, self.dtype), TRUE, op))
 
     def address(self, index: Value = 0) -> Expr:
@@ -135,12 +140,19 @@ def view(name: str, dtype: DType, address: Expr) -> Buffer:
 
 @contextmanager
 def loop(
-    name: str, start: Value, stop: Value, *, step: int = 1, lanes: int = 1, aligned: bool = False
+    name: str,
+    start: Value,
+    stop: Value,
+    *,
+    step: int = 1,
+    lanes: int = 1,
+    aligned: bool = False,
+    unroll: int = 1,
 ) -> Iterator[Var]:
     counter = word(name)
     with trace() as body:
         yield counter
-    emit(st.For(counter, expr(start), expr(stop), step, lanes, tuple(body), aligned))
+    emit(st.For(counter, expr(start), expr(stop), step, lanes, tuple(body), aligned, unroll))
 
 
 @contextmanager

@@ -109,6 +109,7 @@ class For(Stmt):
     lanes: int
     body: Body
     aligned: bool = False
+    unroll: int = 1
     reads = ("start", "stop")
     nests = ("body",)
 

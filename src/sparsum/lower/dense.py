@@ -10,12 +10,11 @@ from sparsum.lower.operands import DenseOperand
 from sparsum.lower.scope import Scope
 from sparsum.lower.sweep import Coordinates, Parts, Sink, Sweeper
 from sparsum.lower.team import MAX_PARTS, STREAM_LANES, fill
-from sparsum.scalar.operators import ADD
 from sparsum.schedule.nest import Nest, Write
 
 
 def write_dense(sweeper: Sweeper, out: DenseOperand) -> None:
-    """`out` is contiguous, and holds zeros unless the nest overwrites it."""
+    """`out` is contiguous, and holds the identity unless the nest overwrites it."""
     nest = sweeper.nest
     if not nest.indices:
         _write_scalar(sweeper, out.values)
@@ -37,7 +36,7 @@ class _Elements(Sink):
 
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
         offset = self.out.offset([coordinates[index] for index in self.nest.indices])
-        self.values.update(offset, value, ADD if self.nest.accumulates else None)
+        self.values.update(offset, value, self.nest.op if self.nest.accumulates else None)
 
 
 def _scatter(sweeper: Sweeper, out: DenseOperand) -> None:
@@ -52,34 +51,35 @@ def _scatter(sweeper: Sweeper, out: DenseOperand) -> None:
         def part(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
             address = ir.select(part == 0, out.values.address(), copies.address((part - 1) * size))
             self.values = ir.view("own", copies.dtype, address)
-            fill(self.values, 0, ir.select(part == 0, 0, size), 0)
+            fill(self.values, 0, ir.select(part == 0, 0, size), sweeper.nest.identity)
             yield
 
     sweeper.sweep(Private(sweeper.nest, out))
     adders = sweeper.team.workers(others * size // STREAM_LANES)
     with sweeper.team.chunks(size, adders) as (_, start, stop), ir.loop("copy", 0, others) as copy:
         with ir.loop("n", start, stop, lanes=STREAM_LANES) as n:
-            out.values.update(n, copies.load(copy * size + n))
+            out.values.update(n, copies.load(copy * size + n), sweeper.nest.op)
 
 
 def _write_scalar(sweeper: Sweeper, out: ir.Buffer) -> None:
     sweeper.divide(Parts.REPEATABLE)
     sums = ir.local("sums", out.dtype, MAX_PARTS)
+    op, identity = sweeper.nest.op, ir.const(sweeper.nest.identity, out.dtype)
 
     class Partial(Sink):
         @contextmanager
         def part(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
-            self.total = ir.var("sum", ir.const(0, out.dtype))
+            self.total = ir.var("sum", identity)
             yield
             sums[part] = self.total
 
         def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
-            ir.update(self.total, value)
+            ir.update(self.total, value, op)
 
     sweeper.sweep(Partial())
-    total = ir.var("sum", ir.const(0, out.dtype))
+    total = ir.var("sum", identity)
     with ir.loop("part", 0, sweeper.parts) as part:
-        ir.update(total, sums.load(part))
+        ir.update(total, sums.load(part), op)
     out[0] = total
 
 

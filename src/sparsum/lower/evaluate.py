@@ -5,14 +5,16 @@ from functools import reduce
 from typing import NamedTuple
 
 from sparsum import loops as ir
-from sparsum.graph.nodes import Access, Convert, Map, Node, Nonzero, Pattern
+from sparsum.graph.nodes import Access, Convert, Fill, Map, Node, Nonzero, Pattern
+from sparsum.loops import functions
 from sparsum.lower.iterate import iterate
 from sparsum.lower.scope import Scope
 from sparsum.schedule.nest import Fold
 
 
 class Term(NamedTuple):
-    """Where it is not `present`, `value` means nothing unless it is `zeroed`."""
+    """Where it is not `present`, `value` means nothing unless it is `zeroed`: then it is the
+    zero, fill or identity that stands for absence."""
 
     value: ir.Expr
     present: ir.Expr
@@ -30,7 +32,7 @@ def evaluate(node: Node, scope: Scope) -> Term:
     # Those guards tested the operands' flags. Only these nodes can be absent in spite of them.
     if any(isinstance(inner, Fold | Nonzero) for inner in node.walk()):
         return term
-    return Term(term.value, ir.TRUE, True)
+    return term._replace(present=ir.TRUE, zeroed=True)
 
 
 def _evaluate(node: Node, scope: Scope) -> Term:
@@ -48,24 +50,34 @@ def _evaluate(node: Node, scope: Scope) -> Term:
         case Nonzero():
             nonzero = first.value != ir.const(0, node.dtype)
             return Term(first.value, ir.let("nonzero", first.present & nonzero), False)
-        case Map(op=op) if len(terms) == 1:
-            return Term(ir.apply(op, first.value), first.present, False)
+        case Fill():
+            return Term(ir.select(first.present, first.value, terms[1].value), first.present, True)
         case Map(op=op):
-            # An absent factor makes the product absent, even beside an inf or a NaN.
-            values = [term.value if op.zero_absorbs else term.or_zero() for term in terms]
-            joins = operator.and_ if op.zero_absorbs else operator.or_
-            present = ir.let("present", reduce(joins, [term.present for term in terms]))
-            value = reduce(lambda a, b: ir.apply(op, a, b), values)
-            return Term(value, present, not op.zero_absorbs)
+            leads, intersects = node.leading()
+            # What must be present needs no zero. An absent factor makes a product absent, even
+            # beside an inf or a NaN.
+            needed = leads if intersects or len(leads) == 1 else ()
+            values = [t.value if n in needed else t.or_zero() for n, t in enumerate(terms)]
+            values = values if op.symbol else [ir.let("x", value) for value in values]
+            joins = operator.and_ if intersects else operator.or_
+            present = ir.let("present", reduce(joins, [terms[number].present for number in leads]))
+            return Term(
+                ir.cast(functions.call(op, values), node.dtype),
+                present,
+                node.leads is None and not needed,
+            )
     raise NotImplementedError(node)
 
 
 def _fold(fold: Fold, scope: Scope) -> Term:
     (body,) = fold.args
-    total, any_term = ir.var("sum", ir.const(0, fold.dtype)), ir.var("any", ir.FALSE)
+    total, any_term = (
+        ir.var("sum", ir.const(fold.op.identity_in(fold.dtype), fold.dtype)),
+        ir.var("any", ir.FALSE),
+    )
     with scope.guard(body) as guarded, iterate(fold.loop, body, guarded) as inner:
         term = evaluate(body, inner)
         with ir.when(term.present, unpredictable=True):
-            ir.update(total, term.value)
+            ir.update(total, term.value, fold.op)
             ir.assign(any_term, ir.TRUE)
     return Term(total, any_term, True)

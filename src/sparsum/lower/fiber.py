@@ -27,11 +27,13 @@ class Fiber:
 
     @contextmanager
     def each(
-        self, name: str, lanes: int = 1, aligned: bool = False
+        self, name: str, lanes: int = 1, aligned: bool = False, unroll: int = 1
     ) -> Iterator[tuple[ir.Expr, Entry]]:
         """Runs the block for each slot that is not a hole."""
         previous = ir.var("previous", -1)
-        with ir.loop(name, self.start, self.stop, lanes=lanes, aligned=aligned) as slot:
+        with ir.loop(
+            name, self.start, self.stop, lanes=lanes, aligned=aligned, unroll=unroll
+        ) as slot:
             coordinate, position, present = self.level.entry(self.parent, slot, previous)
             entry = Entry(ir.let("coordinate", coordinate), ir.let("p", position))
             present = ir.let("present", present)

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from sparsum import loops as ir
+from sparsum.formats.maps import Digit
 from sparsum.graph.nodes import Access, Node, operand_name, support
 from sparsum.lower.fiber import END, Fiber
 from sparsum.lower.prefetch import prefetch_ahead
@@ -35,6 +36,8 @@ def plain(loop: Loop, node: Node, scope: Scope) -> Access | None:
 def iterate(loop: Loop, node: Node, scope: Scope, window: Window | None = None) -> Iterator[Scope]:
     """Runs the block at each coordinate. `node` must be able to be stored somewhere in `scope`."""
     merged = list(scope.nest.merged(loop.index, node, scope.coordinates))
+    if tile := scope.nest.tile_around(loop.index, scope.coordinates):
+        window = _tile_window(loop, node, tile, scope)
     visit: AbstractContextManager[Scope]
     if not merged:
         visit = _every_coordinate(loop, scope, window)
@@ -48,10 +51,21 @@ def iterate(loop: Loop, node: Node, scope: Scope, window: Window | None = None) 
         yield inner
 
 
+def _tile_window(loop: Loop, node: Node, tile: Digit, scope: Scope) -> Window:
+    size = tile.divisor // (loop.index.divisor if isinstance(loop.index, Digit) else 1)
+    start = ir.let("start", scope.coordinates[tile] * size)
+    stop = ir.let("stop", ir.minimum(start + size, scope.extents[loop.index]))
+    if (driver := plain(loop, node, scope)) is None:
+        return Window(start, stop)
+    return Window(scope.fiber(driver).search(start), scope.fiber(driver).search(stop))
+
+
 @contextmanager
 def _every_coordinate(loop: Loop, scope: Scope, window: Window | None) -> Iterator[Scope]:
     window = window or Window(ir.const(0), scope.extents[loop.index])
-    with ir.loop(str(loop.index), window.start, window.stop, lanes=loop.lanes) as coordinate:
+    with ir.loop(
+        str(loop.index), window.start, window.stop, lanes=loop.lanes, unroll=loop.unroll
+    ) as coordinate:
         yield scope.bind(loop.index, coordinate)
 
 
@@ -64,7 +78,10 @@ def _every_slot(
     if window is not None:
         fiber = replace(fiber, start=window.start, stop=window.stop)
     # The slots of a full level start at zero, and its parts at whole vectors.
-    with fiber.each(_slot_name(access, scope), loop.lanes, fiber.level.full) as (slot, entry):
+    with fiber.each(_slot_name(access, scope), loop.lanes, fiber.level.full, loop.unroll) as (
+        slot,
+        entry,
+    ):
         prefetch_ahead(loop.index, node, access, slot, scope)
         path = Path(depth + 1, entry.position, ir.TRUE)
         yield scope.bind(loop.index, entry.coordinate).moved({access: path})
@@ -150,10 +167,11 @@ def _next_coordinate(
     node: Node, heads: dict[Access, ir.Var], unvisited: ir.Expr, scope: Scope
 ) -> tuple[ir.Expr, bool]:
     """The least coordinate at which `node` might be stored, and whether that can skip a head."""
-    skipping = False
+    skipping, leading = False, set()
 
     def earliest(access: Access) -> ir.Expr:
         if access in heads:
+            leading.add(access)
             return heads[access]
         return ir.select(scope.present(access), unvisited, END)
 
@@ -168,4 +186,4 @@ def _next_coordinate(
         return a if a is b else ir.minimum(a, b)
 
     candidate = support(node, earliest, both, either)
-    return candidate, skipping
+    return candidate, skipping or leading != heads.keys()

@@ -62,6 +62,8 @@ def _keeps_to_itself(scope: Scope) -> ir.Expr:
 def _trips(loop: Loop, node: Node, bound: tuple[Variable, ...], scope: Scope) -> ir.Expr:
     merged = scope.nest.merged(loop.index, node, bound)
     extent = ir.cast(scope.extents[loop.index], FLOAT64)
+    if scope.nest.is_tile(loop.index):  # The loop inside is reckoned over all tiles.
+        return ir.expr(1.0)
     if not merged:
         return extent if loop.lanes == 1 else extent * (4 / max(loop.lanes, 4)) + 1.0
 

@@ -74,8 +74,11 @@ class Scope:
         for deduction in self.nest.space.deductions(self.coordinates):
             index, first = deduction.variable, deduction.sources[0]
             value = known[index] = ir.let(str(index), deduction.value(known, self.extents))
-            if isinstance(first, Difference) or (
-                isinstance(first, Digit) and (index, first.divisor) in self.nest.ragged
+            solved = deduction.link is not None and index != deduction.link.source
+            if (
+                solved
+                or isinstance(first, Difference)
+                or (isinstance(first, Digit) and (index, first.divisor) in self.nest.ragged)
             ):
                 inside &= ir.cast(value, UINT64) < ir.cast(self.extents[index], UINT64)
         with ir.when(inside):

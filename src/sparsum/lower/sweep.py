@@ -62,6 +62,7 @@ class Sweeper:
     def __init__(self, nest: Nest, parameters: Parameters) -> None:
         self.nest, self.team = nest, parameters.team
         given = {index: parameters.word(f"extent_{index}") for index in nest.all_indices}
+        given |= {index: ir.const(size) for index, size in nest.fixed}
         extents = {
             variable: ir.let(f"extent_{variable}", extent_of(variable, given.__getitem__))
             for variable in nest.space.variables
@@ -93,6 +94,8 @@ class Sweeper:
         else:
             many = ir.minimum(enough, self.workers * _PARTS_PER_WORKER)
             parts = ir.select(self.workers > 1, many, 1)
+        if self.nest.share and rule is Parts.MANY and not serial:
+            parts = ir.maximum(1, ir.minimum(self.work // self.nest.share, MAX_PARTS))
         self.parts = ir.let("parts", parts)
 
         self._own_tables = {key: self._table(key, self.workers) for key in own}

@@ -66,7 +66,9 @@ class OneEach:
 
     def below(self, number: ir.Expr) -> ir.Expr:
         if self.next_level is None:
-            raise FormatError("only a full level with a sparse one under it can weigh its entries")
+            raise FormatError(
+                f"{self.type.format} sorts a level by its children, which needs a sparse level next"
+            )
         return self.next_level.items(number)
 
     def offsets(self) -> ir.Buffer:
@@ -130,7 +132,7 @@ class OneEach:
         dtype, fixed = self.type.positions, self.type.format.pos_width
         if dtype.itemsize < 8:
             limit = int(np.iinfo(dtype).max) if fixed else types.NARROW_LIMIT
-            message = f"the tensor has too many entries for {8 * dtype.itemsize}-bit positions"
+            message = f"the tensor needs too many slots for {8 * dtype.itemsize}-bit positions"
             ir.require(count <= limit, FormatError if fixed else PositionsOverflow, message)
 
 

@@ -36,6 +36,7 @@ class Workspace(Sink, ABC):
         indices = sweeper.nest.result_levels
         outer = min(len(sweeper.nest.entered), len(indices) - 1)
         self.outer, self.inner = indices[:outer], indices[outer:]
+        self.op, self.identity = sweeper.nest.op, sweeper.nest.identity
         self.parts_rule = Parts.MANY if self.outer else Parts.ONE
 
     def before(self, sink: Sink, ordered: bool) -> Sink:
@@ -122,6 +123,8 @@ class DenseWorkspace(Marks):
         self.sides = [sweeper.scope.extents[index] for index in self.block]
         self.size = ir.let("size", math.prod(self.sides, start=self.stride))
         self._sums = ir.allocate("sums", type.dtype, sweeper.workers * self.size, zeroed=True)
+        if self.identity:
+            fill(self._sums, 0, self._sums.length, self.identity)
         self.sorter = CoordinateSorter(self.extent, self.stride, sweeper.workers)
 
     @contextmanager
@@ -132,7 +135,7 @@ class DenseWorkspace(Marks):
 
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
         if self.ordered:
-            self.sums.update(self._offset(coordinates), value)
+            self.sums.update(self._offset(coordinates), value, self.op)
             self.touched[self.filled] = coordinates[self.index]  # Kept only if it proves new.
         super().insert(value, coordinates)
 
@@ -151,7 +154,7 @@ class DenseWorkspace(Marks):
                 self.sink.insert(self.sums.load(self._offset(known)), known)
             start = self._offset({**known, **dict.fromkeys(self.block, ir.const(0))})
             with ir.loop("n", 0, math.prod(self.sides, start=ir.const(1))) as element:
-                self.sums[start + element] = 0
+                self.sums[start + element] = self.identity
 
     def _offset(self, coordinates: Coordinates) -> ir.Expr:
         offset = coordinates[self.index]
@@ -194,7 +197,7 @@ class ListWorkspace(Workspace):
         if depth == len(self.inner):
             total = ir.var("sum", self.list.values.load(start))
             with ir.loop("n", start + 1, stop) as n:
-                ir.update(total, self.list.values.load(n))
+                ir.update(total, self.list.values.load(n), self.op)
             self.sink.insert(total, outer)
             return
         index, keys, end = self.inner[depth], self.list.keys[depth], ir.var("end", start)

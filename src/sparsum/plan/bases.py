@@ -5,28 +5,64 @@ A loop over blocks or diagonals follows such an operand as it lies in memory.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, product
 
 from sparsum.formats.maps import Difference, Digit, Variable, deduce, dimensions_of
 from sparsum.formats.types import OperandType, SparseType
-from sparsum.graph.nodes import PINNED, Sum
+from sparsum.graph.nodes import PINNED, Node, Reduce
 from sparsum.plan.problem import Problem
+from sparsum.schedule.commands import Schedule
 
 Basis = tuple[Variable, ...]
+
+_MOST_CHOICES = 27
 
 
 def bases(problem: Problem, result: OperandType) -> list[Basis]:
     """Each basis gives every combination of the indices exactly once."""
-    indices = tuple(index for index, _ in problem.extents if index != PINNED)
-    value = problem.definition.value
-    if any(isinstance(node, Sum) for arg in value.args for node in arg.walk()):
-        return [indices]  # An inner sum needs a loop over its own index.
+    if problem.schedule and problem.schedule.loops:
+        return [scheduled_loops(problem, problem.schedule)]
+    return [
+        basis for indices in _independent(problem) for basis in _stored_as(problem, result, indices)
+    ]
+
+
+def scheduled_loops(problem: Problem, schedule: Schedule) -> Basis:
+    """The loops of a schedule, less those that a precomputed temporary has taken with it."""
+    indices = next(_independent(problem))
+    named = tuple(loop for loop in schedule.loops if dimensions_of(loop)[0] in indices)
+    return named + tuple(index for index in indices if index not in named)
+
+
+def _independent(problem: Problem) -> Iterator[Basis]:
+    """The indices, less one of those that each link ties. The first has no link's source."""
+    links, value = problem.definition.links, problem.definition.value
+    offsets = {link.offset for link in links}
+    indices = [index for index, _ in problem.extents if index != PINNED and index not in offsets]
+    choices = (link.members[: 1 if _needs_own_loops(value) else 3] for link in links)
+    for dropped in islice(product(*choices), _MOST_CHOICES):
+        kept = tuple(index for index in indices if index not in dropped)
+        known = {*kept, *(d.variable for d in deduce((PINNED, *kept), (), links))}
+        if len(kept) + len(links) == len(indices) and known >= {*indices}:
+            yield kept
+
+
+def _needs_own_loops(value: Node) -> bool:
+    """Whether a reduction has to loop over its very indices: it is inner, or it is in order."""
+    reductions = (node for node in value.walk() if isinstance(node, Reduce))
+    return any(node is not value or not node.op.reorderable for node in reductions)
+
+
+def _stored_as(problem: Problem, result: OperandType, indices: Basis) -> list[Basis]:
+    if _needs_own_loops(problem.definition.value):
+        return [indices]
     stored = [(a.indices, levels) for a, levels in problem.level_indices.items()]
     if isinstance(result, SparseType):
         stored.append((problem.definition.indices, result.by_level(problem.definition.indices)))
     maps = [
         levels
         for names, levels in stored
-        if not {*levels} <= {*names} and PINNED not in names and len({*names}) == len(names)
+        if not {*levels} <= {*names} and {*names} <= {*indices} and len({*names}) == len(names)
     ]
     found: dict[frozenset[Variable], Basis] = {frozenset(indices): indices}
     for first in maps:

@@ -61,6 +61,8 @@ def estimate(problem: Problem, nest: Nest) -> tuple[float, float]:
 def _loop(problem: Problem, nest: Nest, site: Site) -> tuple[float, float]:
     """The cost of stepping through one run of a loop, and how often its body runs."""
     loop, node, bound = site
+    if nest.is_tile(loop.index):  # The loop inside is reckoned over all tiles.
+        return problem.span(loop.index), 1.0
     span, merged = problem.span(loop.index), nest.merged(loop.index, node, bound)
     looked_up = {
         access: level

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sparsum.formats.maps import Digit, Variable
 from sparsum.formats.types import DenseType, OperandType
-from sparsum.graph.nodes import Index, Node
+from sparsum.graph.nodes import Access, Index, Node
 from sparsum.plan.problem import Problem
 from sparsum.schedule.nest import Fold, Loop, Nest, Site, Write
 
@@ -41,11 +41,22 @@ def is_unrolled(loop: Loop) -> bool:
     return isinstance(loop.index, Digit) and (loop.index.modulus or math.inf) < 16
 
 
-def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
+def lanes_for(problem: Problem, nest: Nest, site: Site) -> int:
+    """The lanes that a loop can have, whether or not they pay; or 0."""
+    if _is_contiguous(nest, site):
+        return _dense_lanes(problem, nest, site[0].index)
+    return _GATHER_LANES if _gathers(nest, site) else 0
+
+
+def _dense_lanes(problem: Problem, nest: Nest, index: Variable) -> int:
     in_register = problem.vectors.bytes // max(node.dtype.itemsize for node in nest.value.walk())
     # Without masks, the lanes must not outnumber the least extent that rounds to this one.
-    wanted = 1 << (problem.size(index) - 1).bit_length() - (not problem.vectors.masked)
-    lanes = min(max(wanted, in_register, 2), _MOST_REGISTERS * in_register, _MOST_LANES)
+    wanted = 1 << max((problem.size(index) - 1).bit_length() - (not problem.vectors.masked), 0)
+    return min(max(wanted, in_register, 2), _MOST_REGISTERS * in_register, _MOST_LANES)
+
+
+def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
+    lanes = _dense_lanes(problem, nest, index)
     large = [
         access
         for access in nest.value.accesses
@@ -60,7 +71,7 @@ def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
 def _is_contiguous(nest: Nest, site: Site) -> bool:
     """Whether consecutive values of the loop are consecutive in every operand that they move."""
     loop, node, bound = site
-    if nest.merged(loop.index, node, bound):
+    if nest.merged(loop.index, node, bound) or nest.is_tile(loop.index):
         return False
     order = list(dict.fromkeys(other.index for other, _, _ in nest.sites()))
     moved = {v for v, loops in nest.space.needs(order).items() if loop.index in loops}
@@ -103,36 +114,38 @@ def _lanes_across_parents(nest: Nest) -> int:
 
 
 def _gathers_well(problem: Problem, nest: Nest, site: Site) -> bool:
-    """Whether the loop is an innermost sum in registers over the slots of one long level."""
+    if (driver := _gathers(nest, site)) is None:
+        return False
+    small = problem.operands[driver.operand].counts[-1] < SMALL_OPERAND
+    return not small or problem.fanouts(driver)[-1] > _SHORT_FIBER + 1
+
+
+def _gathers(nest: Nest, site: Site) -> Access | None:
+    """The operand over whose last level the loop is an innermost sum in registers, if it is."""
     loop, node, bound = site
     if any(isinstance(inner, Fold) for inner in node.walk()):
-        return False
+        return None
     if loop in nest.loops and (nest.indices or loop != nest.loops[-1]):
-        return False
+        return None
     if (driver := nest.driver(loop.index, node, bound)) is None:
-        return False
-    level = nest.depth(driver, bound)
-    small = problem.operands[driver.operand].counts[-1] < SMALL_OPERAND
-    descending = [
-        a
-        for a in node.accesses
-        if a in nest.sparse and nest.depth(a, bound) < len(nest.level_indices[a])
-    ]
-    return (
-        descending == [driver]
-        and level == len(nest.level_indices[driver]) - 1
-        and not nest.sparse[driver].has_runs(level)
-        and nest.traits(driver, level).mergeable
-        and not (small and problem.fanouts(driver)[level] <= _SHORT_FIBER + 1)
-    )
+        return None
+    level, levels = nest.depth(driver, bound), nest.level_indices
+    descending = [a for a in node.accesses if a in levels and nest.depth(a, bound) < len(levels[a])]
+    is_last = descending == [driver] and level == len(levels[driver]) - 1
+    is_simple = not nest.sparse[driver].has_runs(level) and nest.traits(driver, level).mergeable
+    return driver if is_last and is_simple else None
 
 
 def _assign(nest: Nest, lanes: Mapping[Variable, int]) -> Nest:
-    def widened(loop: Loop) -> Loop:
-        return Loop(loop.index, lanes.get(loop.index, 1))
+    return with_loops(nest, {index: {"lanes": count} for index, count in lanes.items()})
+
+
+def with_loops(nest: Nest, changes: Mapping[Variable, Mapping[str, int]]) -> Nest:
+    def changed(loop: Loop) -> Loop:
+        return replace(loop, **changes.get(loop.index, {}))
 
     def rewrite(node: Node) -> Node:
         node = replace(node, args=tuple(map(rewrite, node.args)))
-        return replace(node, loop=widened(node.loop)) if isinstance(node, Fold) else node
+        return replace(node, loop=changed(node.loop)) if isinstance(node, Fold) else node
 
-    return replace(nest, loops=tuple(map(widened, nest.loops)), value=rewrite(nest.value))
+    return replace(nest, loops=tuple(map(changed, nest.loops)), value=rewrite(nest.value))

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from sparsum.formats.maps import Digit, Variable
+from sparsum.formats.maps import Digit, Variable, dimensions_of
 from sparsum.formats.types import OperandType
-from sparsum.graph.nodes import Access, Map, Node, Sum, combine, survives
+from sparsum.graph.nodes import Access, Map, Node, Reduce, combine, survives
 from sparsum.plan.problem import Problem
 from sparsum.plan.writes import with_write
-from sparsum.scalar.operators import ADD
+from sparsum.scalar.operators import ADD, Operator
 from sparsum.schedule.nest import Fold, Loop, Nest, Write
+from sparsum.schedule.space import is_tile_of
 
 Needs = Mapping[Variable, set[Variable]]
 
@@ -33,34 +34,41 @@ def _bare_nest(problem: Problem, order: Sequence[Variable], result: OperandType)
     indices, value = problem.definition.indices, problem.definition.value
     space = problem.space(order, result)
     needs = space.needs(order)
-    summed, body = (value.indices, value.args[0]) if isinstance(value, Sum) else ((), value)
-    hoistable = [v for v in order if any(v in needs[index] for index in (*indices, *summed))]
+    top = value if isinstance(value, Reduce) else Reduce(value.dtype, (value,), ())
+    summed, body, op = top.indices, top.args[0], top.op
+    hoistable = [
+        v for v in order if any(v in needs[i] or is_tile_of(v, i) for i in (*indices, *summed))
+    ]
     body = _fold_sums(body, order, needs)
     count = next(n for n in range(len(order) + 1) if space.known(order[:n]).issuperset(indices))
     outer = order[:count]
-    if not indices and isinstance(_fold(body, hoistable, needs), Fold):
+    if not indices and op.reorderable and isinstance(_fold(body, hoistable, needs, op), Fold):
         outer = hoistable[:1]  # For threads to share.
     if not {*outer} <= {*hoistable}:
         return None
-    inner = _fold(body, [variable for variable in hoistable if variable not in outer], needs)
+    if not op.reorderable and not space.known(indices).issuperset(outer):
+        return None
+    inner = _fold(body, [variable for variable in hoistable if variable not in outer], needs, op)
     types = tuple(operand.type for operand in problem.operands)
     blocks = {(v.of, v.divisor) for v in order if isinstance(v, Digit)}
     loops = tuple(map(Loop, outer))
-    return Nest(types, result, indices, loops, inner, Write.APPEND, space, problem.ragged & blocks)
+    ragged, links = problem.ragged & blocks, problem.definition.links
+    return Nest(types, result, indices, loops, inner, Write.APPEND, space, ragged, op, links=links)
 
 
 def _fold_sums(node: Node, order: Sequence[Variable], needs: Needs) -> Node:
     node = replace(node, args=tuple(_fold_sums(arg, order, needs) for arg in node.args))
-    if not isinstance(node, Sum):
+    if not isinstance(node, Reduce):
         return node
-    return _fold(node.args[0], [variable for variable in order if variable in node.indices], needs)
+    own = [variable for variable in order if dimensions_of(variable)[0] in node.indices]
+    return _fold(node.args[0], own, needs, node.op)
 
 
-def _fold(body: Node, loops: Sequence[Variable], needs: Needs) -> Node:
-    """`body` summed over `loops`, each around only the factors that depend on it."""
-    if not (isinstance(body, Map) and body.op.distributes_over is ADD):
+def _fold(body: Node, loops: Sequence[Variable], needs: Needs, op: Operator) -> Node:
+    """`body` reduced over `loops`, each around only the factors that depend on it."""
+    if not (isinstance(body, Map) and body.is_product and op is ADD):
         for loop in reversed(loops):
-            body = Fold(body.dtype, (body,), Loop(loop))
+            body = Fold(body.dtype, (body,), Loop(loop), op)
         return body
     factors = list(body.args)
     for loop in reversed(loops):
@@ -71,7 +79,8 @@ def _fold(body: Node, loops: Sequence[Variable], needs: Needs) -> Node:
 
 
 def _depends(node: Node, loop: Variable, needs: Needs) -> bool:
-    return any(loop in needs[index] for access in node.accesses for index in access.indices)
+    indices = (index for access in node.accesses for index in access.indices)
+    return any(loop in needs[index] or is_tile_of(loop, index) for index in indices)
 
 
 def _is_legal(nest: Nest) -> bool:
@@ -80,7 +89,7 @@ def _is_legal(nest: Nest) -> bool:
     for loop, node, bound in nest.sites():
         merged = nest.merged(loop.index, node, bound)
         stepped |= merged.items()
-        alone = nest.driver(loop.index, node, bound) is not None
+        alone = nest.driver(loop.index, node, bound) and not nest.tile_around(loop.index, bound)
         if not alone and not all(nest.traits(*key).mergeable for key in merged.items()):
             return False
     return all(

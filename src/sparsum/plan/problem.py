@@ -13,6 +13,7 @@ from sparsum.formats.maps import Variable, extent_of
 from sparsum.formats.types import OperandType, SparseType
 from sparsum.graph.nodes import PINNED, Access, Definition, Index
 from sparsum.scalar.dtypes import DType
+from sparsum.schedule.commands import Schedule
 from sparsum.schedule.space import Space, space_of
 
 # Smaller sparse dimensions are planned as if they were this large. Any plan is quick on a tiny
@@ -45,6 +46,7 @@ class Problem:
 
     Extents are rounded up to powers of two, and `ragged` has the indices whose true extents are
     not multiples of a block size, with that size. `is_step` marks a conversion within a plan.
+    With a `schedule`, even an empty one, dense layouts stay as they are and no sum is split off.
     """
 
     definition: Definition
@@ -55,6 +57,7 @@ class Problem:
     ragged: frozenset[tuple[Index, int]] = frozenset()
     wide: bool = False
     is_step: bool = False
+    schedule: Schedule | None = None
 
     @cached_property
     def extent(self) -> Mapping[Index, int]:
@@ -91,7 +94,7 @@ class Problem:
         if isinstance(result, SparseType):
             levels.append(result.by_level(self.definition.indices))
         derived = {variable for group in levels for variable in group} - self.extent.keys()
-        return space_of((*self.extent, *sorted(derived, key=repr)))
+        return space_of((*self.extent, *sorted(derived, key=repr)), self.definition.links)
 
     def size(self, variable: Variable) -> int:
         size: int = extent_of(variable, self.extent.__getitem__)

@@ -14,12 +14,13 @@ from functools import cache, lru_cache
 from itertools import permutations
 from typing import NamedTuple
 
+from sparsum.errors import ScheduleError
 from sparsum.formats.format import Format
 from sparsum.formats.maps import Variable, renamed
 from sparsum.formats.spelling import Layout
 from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
 from sparsum.graph.nodes import PINNED, Access, Definition, Nonzero, access
-from sparsum.plan import cost
+from sparsum.plan import cost, demands
 from sparsum.plan.bases import bases
 from sparsum.plan.lanes import with_lanes
 from sparsum.plan.nests import nests_for, with_leader
@@ -27,6 +28,7 @@ from sparsum.plan.problem import Operand, Problem, rounded
 from sparsum.plan.sorting import canonicalize, list_for, sort_and_pack
 from sparsum.plan.splitting import ONE, Part, splits
 from sparsum.plan.steps import Plan, Relayout, Step
+from sparsum.scalar.operators import ADD
 from sparsum.schedule.nest import Nest, Write
 
 Order = tuple[Variable, ...]
@@ -40,9 +42,15 @@ class Candidate(NamedTuple):
     cost: float
     steps: Plan
     written: float = 0.0  # The values that the last step writes.
+    refusal: ScheduleError | None = None
 
     def then(self, other: Candidate) -> Candidate:
-        return Candidate(self.cost + other.cost, self.steps + other.steps, other.written)
+        return Candidate(
+            self.cost + other.cost,
+            self.steps + other.steps,
+            other.written,
+            self.refusal or other.refusal,
+        )
 
 
 _NOTHING = Candidate(0.0, ())
@@ -62,7 +70,13 @@ def _best(problem: Problem) -> Candidate:
         return _through(problem, problem.plain_format(indices, problem.format.order), _best)
     fused = _cheapest(iter([_direct(problem), *_detours(problem)]))
     # A nest that costs little more than reading its operands has nothing to gain by a split.
-    worth_splitting = fused.cost > _SPLIT_ABOVE * problem.volume
+    if fused.cost == math.inf:
+        raise fused.refusal or ScheduleError(
+            "no loops can be made in this order: a sum that covers only part of the expression "
+            "must lie inside the loops over the result and over the other sums"
+        )
+    whole = problem.schedule or problem.definition.links
+    worth_splitting = not whole and fused.cost > _SPLIT_ABOVE * problem.volume
     return _cheapest(iter([fused, _split(problem)])) if worth_splitting else fused
 
 
@@ -97,7 +111,7 @@ def _on(part: Part, plan: Candidate) -> Candidate:
 
 
 def _cheapest(candidates: Iterator[Candidate]) -> Candidate:
-    return min(candidates, key=lambda candidate: candidate.cost, default=_IMPOSSIBLE)
+    return min(candidates, key=lambda c: (c.cost, c.refusal is None), default=_IMPOSSIBLE)
 
 
 def _direct(problem: Problem) -> Candidate:
@@ -134,6 +148,7 @@ def _through(problem: Problem, format: Format, search: Callable[[Problem], Candi
         operands=(_temporary(problem, computing, levels, entries),),
         extents=tuple((index, problem.extent[index]) for index in indices),
         is_step=True,
+        schedule=None,
     )
     return computing.then(_direct(copying))
 
@@ -154,7 +169,11 @@ def _result(problem: Problem) -> OperandType:
 def _layouts(problem: Problem) -> Iterator[tuple[Candidate, Problem, OperandType]]:
     """The operands as they are, then with each dense-only index made the contiguous one."""
     indices, value, result = problem.definition.indices, problem.definition.value, _result(problem)
+    if problem.schedule and isinstance(result, DenseType) and indices:
+        result = replace(result, unit_axis=problem.format.order[-1])
     yield _NOTHING, problem, result
+    if problem.schedule:
+        return
 
     for index in (
         i for i, extent in problem.extents if extent > 1 and i not in problem.sparse_indices
@@ -180,6 +199,9 @@ def _best_order(problem: Problem, basis: Order, result: OperandType) -> Candidat
     @cache
     def try_order(order: Order) -> Candidate:
         return _cheapest(_candidates(problem, order, result))
+
+    if problem.schedule and problem.schedule.ordered:
+        return try_order(basis)
 
     def starting_with(first: Sequence[Variable]) -> Order:
         leading = (loop for variable in first for loop in basis if loop in needs[variable])
@@ -230,7 +252,7 @@ def _candidates(problem: Problem, order: Order, result: OperandType) -> Iterator
 
 
 def _compute(problem: Problem, nest: Nest) -> Candidate:
-    if nest.write is not Write.LIST_WORKSPACE or nest.entered:
+    if nest.write is not Write.LIST_WORKSPACE or nest.entered or nest.op is not ADD:
         return _tuned(problem, nest)
     # No outer loop is in order: list every term, sort the list in parallel, and pack it.
     listed = list_for(problem)
@@ -243,6 +265,10 @@ def _compute(problem: Problem, nest: Nest) -> Candidate:
 def _tuned(problem: Problem, nest: Nest) -> Candidate:
     """The nest with lanes and a leader."""
     nest = with_leader(problem, with_lanes(problem, nest))
+    try:
+        nest = demands.meet(problem, nest, problem.schedule) if problem.schedule else nest
+    except ScheduleError as refusal:
+        return _IMPOSSIBLE._replace(refusal=refusal)
     time, written = cost.estimate(problem, nest)
     return Candidate(time, (Step(nest, tuple(range(len(problem.operands)))),), written)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sparsum.formats.format import Format
 from sparsum.graph import nodes
-from sparsum.graph.nodes import PINNED, Access, Definition, Index, Map, Node, Sum
+from sparsum.graph.nodes import PINNED, Access, Definition, Index, Map, Node, Reduce
 from sparsum.plan.problem import Operand, Problem
 from sparsum.scalar.operators import ADD, MULTIPLY
 
@@ -39,14 +39,18 @@ class Split(NamedTuple):
 def splits(problem: Problem) -> Iterator[Split]:
     """For each summed index, the factors that have it, if they are not all of them."""
     value, indices = problem.definition.value, problem.definition.indices
-    if not (isinstance(value, Sum) and isinstance(product := value.args[0], Map)):
+    if not (isinstance(value, Reduce) and isinstance(product := value.args[0], Map)):
         return
-    if product.op.distributes_over is not ADD:
+    if value.op is not ADD or not product.is_product:
+        return
+    if any(isinstance(node, Reduce) for node in product.walk()):
         return
     groups = (tuple(f for f in product.args if index in _indices([f])) for index in value.indices)
     for inside in dict.fromkeys(groups):
         others = tuple(factor for factor in product.args if factor not in inside)
-        if not inside or not others:
+        # The temporary takes an operand's place, so the other factors must not need that one.
+        mine, theirs = ({a.operand for f in side for a in f.accesses} for side in (inside, others))
+        if not inside or not others or mine & theirs:
             continue
         needed = {*indices, *_indices(others)}
         free = tuple(index for index in _indices(inside) if index in needed)

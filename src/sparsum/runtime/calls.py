@@ -29,10 +29,13 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
     result = job.result
     if isinstance(result, DenseType):
         zeroed = job.write is Write.UPDATE
+        start = zeroed and job.identity
         allocate = _allocator(shape, result.dtype, result.unit_axis, zeroed, purpose)
 
         def run_dense(*operands: Data) -> Result:
             out = allocate()
+            if start:
+                out.fill(start)
             kernel([sizes, *_arguments(operands), out], purpose)
             return out
 

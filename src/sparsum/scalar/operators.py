@@ -1,6 +1,8 @@
 """The operator table: what each scalar operation is called, and the algebra it obeys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +20,29 @@ class Operator:
 
     name: str
     symbol: str | None = None
-    identity: int | None = None
+    identity: Any = None
     zero_absorbs: bool = False
     compares: bool = False
     distributes_over: "Operator | None" = None
+    library: str | None = None  # The function of the C library that computes it in double.
+    expand: Callable[..., Any] | None = None  # A user's function, which is traced.
+    reorderable: bool = True  # Whether a reduction may take its elements in any order.
 
     def __repr__(self) -> str:
         return self.name
+
+    def identity_in(self, dtype: DType) -> Any:
+        """The value from which a reduction starts, or None if it cannot be reordered."""
+        if self in (MINIMUM, MAXIMUM, AND) and dtype.kind == "b":
+            return self is not MAXIMUM
+        if self in (MINIMUM, MAXIMUM):
+            ends = (
+                (-np.inf, np.inf)
+                if dtype.kind == "f"
+                else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            )
+            return ends[self is MINIMUM]
+        return ~dtype.type(0) if self is AND else self.identity
 
     def result_type(self, *operands: DType | type) -> DType:
         """The type NumPy computes in. Python's `int`, `float` and `complex` are weak."""
@@ -39,7 +57,11 @@ ADD = Operator("add", "+", identity=0)
 SUBTRACT = Operator("subtract", "-")
 MULTIPLY = Operator("multiply", "*", identity=1, zero_absorbs=True, distributes_over=ADD)
 NEGATIVE = Operator("negative", "-")
-RINT = Operator("rint")
+SQUARE, SQRT, ABSOLUTE, SIGN = map(Operator, ("square", "sqrt", "absolute", "sign"))
+ROUNDINGS = RINT, FLOOR, CEIL, TRUNC = tuple(map(Operator, ("rint", "floor", "ceil", "trunc")))
+IS_NAN, IS_FINITE = Operator("isnan"), Operator("isfinite")
+WHERE = Operator("where")
+FIRST = Operator("first")  # Its other arguments matter only for where they are stored.
 MINIMUM = Operator("minimum")
 MAXIMUM = Operator("maximum")
 
@@ -54,6 +76,9 @@ EQUAL = Operator("equal", "==", compares=True)
 NOT_EQUAL = Operator("not_equal", "!=", compares=True)
 LESS = Operator("less", "<", compares=True)
 LESS_EQUAL = Operator("less_equal", "<=", compares=True)
+GREATER = Operator("greater", ">", compares=True)
+GREATER_EQUAL = Operator("greater_equal", ">=", compares=True)
+ORDERINGS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
 
 # Machine operations for index arithmetic. Integer division truncates.
 QUOTIENT = Operator("quotient", "/")

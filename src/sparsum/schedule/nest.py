@@ -6,15 +6,16 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from sparsum.elements.element import Element
 from sparsum.formats.level import Level
-from sparsum.formats.maps import Variable, dimensions_of
+from sparsum.formats.maps import Digit, Link, Variable, dimensions_of
 from sparsum.formats.traits import Traits
 from sparsum.formats.types import OperandType, SparseType
-from sparsum.graph.nodes import Access, Index, Node, operand_name, survives
-from sparsum.schedule.space import Space
+from sparsum.graph.nodes import Access, Index, Node, operand_name, reduction_name, survives
+from sparsum.scalar.operators import ADD, Operator
+from sparsum.schedule.space import Space, is_tile_of
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,25 @@ class Loop:
 
     index: Variable
     lanes: int = 1
+    unroll: int = 1
 
     def __str__(self) -> str:
-        return f"{self.index}" + f" in {self.lanes} lanes" * (self.lanes > 1)
+        return (
+            f"{self.index}"
+            + f" in {self.lanes} lanes" * (self.lanes > 1)
+            + f" unrolled {self.unroll} times" * (self.unroll > 1)
+        )
 
 
 @dataclass(frozen=True)
 class Fold(Node):
-    """A sum over one loop, kept in a register."""
+    """A reduction over one loop, kept in a register."""
 
     loop: Loop
+    op: Operator = ADD
 
     def __str__(self) -> str:
-        return f"sum({self.loop}: {self.args[0]})"
+        return f"{reduction_name(self.op)}({self.loop}: {self.args[0]})"
 
 
 Site: TypeAlias = tuple[Loop, Node, tuple[Variable, ...]]
@@ -59,7 +66,7 @@ class Write(Enum):
 
 @dataclass(frozen=True)
 class Nest:
-    """`result[indices] += value` inside `loops`, of which the first is split among threads.
+    """`result[indices] op= value` inside `loops`, of which the first is split among threads.
 
     A level whose index is bound before the levels above it are is searched when its turn comes,
     so for most levels any loop order is legal, and affects only speed.
@@ -78,16 +85,21 @@ class Nest:
     write: Write
     space: Space = field(compare=False)
     ragged: frozenset[tuple[Index, int]] = frozenset()
+    op: Operator = ADD
     lookups: tuple[tuple[Access, int], ...] = ()
     leader: Access | None = None
     prefetched: tuple[Access, ...] = ()
+    links: tuple[Link, ...] = ()
+    fixed: tuple[tuple[Index, int], ...] = ()  # Extents that are part of the code.
+    share: int | None = None  # The work in each part, if a schedule says.
 
     @cached_property
     def all_indices(self) -> tuple[Index, ...]:
         """The indices whose extents the kernel is given, in that order."""
         mentioned = (index for access in self.value.accesses for index in access.indices)
         looped = (index for loop, _, _ in self.sites() for index in dimensions_of(loop.index))
-        return tuple(dict.fromkeys((*self.indices, *mentioned, *looped)))
+        linked = (index for link in self.links for index in (*link.members, link.offset))
+        return tuple(dict.fromkeys((*self.indices, *mentioned, *looped, *linked)))
 
     @cached_property
     def sparse(self) -> dict[Access, SparseType]:
@@ -122,6 +134,11 @@ class Nest:
     def accumulates(self) -> bool:
         """Whether one element of the result can be reached more than once."""
         return not self.space.known(self.indices).issuperset(self.order)
+
+    @property
+    def identity(self) -> Any:
+        """What an element of the result is before any value reaches it."""
+        return self.op.identity_in(self.value.dtype)
 
     @property
     def assembles(self) -> bool:
@@ -177,6 +194,19 @@ class Nest:
         merged = list(self.merged(index, node, bound))
         return merged[0] if len(merged) == 1 and not survives(node, merged[0].__eq__) else None
 
+    def tile_around(self, index: Variable, bound: Collection[Variable]) -> Digit | None:
+        """The innermost bound tile that confines a loop over `index`, or over finer tiles."""
+        whole, unit = (index.of, index.divisor) if isinstance(index, Digit) else (index, 0)
+        if isinstance(index, Digit) and index.modulus:
+            return None
+        tiles = (
+            t for t in bound if isinstance(t, Digit) and is_tile_of(t, whole) and t.divisor > unit
+        )
+        return min(tiles, key=lambda tile: tile.divisor, default=None)
+
+    def is_tile(self, index: Variable) -> bool:
+        return any(is_tile_of(index, loop.index) for loop, _, _ in self.sites())
+
     def sites(self) -> Iterator[Site]:
         """Each loop, outermost first, with what it computes and the indices bound around it."""
         for depth, loop in enumerate(self.loops):
@@ -194,7 +224,9 @@ class Nest:
         for depth, loop in enumerate(self.loops):
             balance = f", threads balanced by {self.leader}" if self.leader and not depth else ""
             lines.append(f"{'  ' * depth}for {loop}{balance}:")
-        target = f"out({','.join(self.indices)}) {'+' * self.accumulates}="
+        target = (
+            f"out({','.join(self.indices)}) {(self.op.symbol or self.op.name) * self.accumulates}="
+        )
         return "\n".join([*lines, f"{'  ' * len(self.loops)}{target} {self.value}"])
 
 

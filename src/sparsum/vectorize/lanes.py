@@ -31,12 +31,14 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
     lanes = loop.lanes
     with ir.trace() as body:
         partial = {
-            total: ir.var(total.name, ex.splat(ir.const(op.identity, total.dtype), lanes))
+            total: ir.var(
+                total.name, ex.splat(ir.const(op.identity_in(total.dtype), total.dtype), lanes)
+            )
             for total, op in reductions.items()
         }
         start, stop = ir.let("start", loop.start), ir.let("stop", loop.stop)
         tail = ir.let("tail", stop - (ir.maximum(stop - start, 0) & (lanes - 1)))
-        with ir.loop(loop.var.name, start, tail, step=lanes) as at:
+        with ir.loop(loop.var.name, start, tail, step=lanes, unroll=loop.unroll) as at:
             _Widener(loop, varying, partial, {first: at}, ex.splat(ir.TRUE, lanes)).emit(loop.body)
         if masked_tail and _masks_well(loop):
             with ir.when(tail < stop):
@@ -119,7 +121,11 @@ def _reductions(loop: st.For, varying: set[ir.Var]) -> dict[ir.Var, Operator] | 
             return None
         if op is None and total not in varying:
             continue  # Every lane sets it to the same value.
-        if op is None or op.identity is None or reductions.setdefault(total, op) is not op:
+        if (
+            op is None
+            or op.identity_in(total.dtype) is None
+            or reductions.setdefault(total, op) is not op
+        ):
             return None
     return reductions
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparsum.array import conversions, importing, operations, values
-from sparsum.array.operands import Content, element_of
+from sparsum.eager import conversions, importing, operations, values
+from sparsum.eager.operands import Content, element_of
 from sparsum.elements.element import Element, ElementType, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.errors import FormatError

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.array import conversions, importing, operations, values
-from sparsum.array.operands import Content, element_of, is_sparse
+from sparsum.eager import conversions, importing, operations, values
+from sparsum.eager.operands import Content, element_of, is_sparse
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.errors import FormatError, ShapeError

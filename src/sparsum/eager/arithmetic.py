@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.array import conversions, dispatch, importing, operations
-from sparsum.array.operands import Broadcast, Content, base_of, broadcast, is_sparse
-from sparsum.array.operations import DENSE, Request
+from sparsum.eager import conversions, dispatch, operations, subscripts
+from sparsum.eager.operands import Broadcast, Content, broadcast
+from sparsum.eager.operations import DENSE, Request
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.formats.format import Format
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import Array, DType
-from sparsum.scalar.operators import Operator
 
 
 def einsum(
@@ -58,35 +57,17 @@ def sum_type(dtype: DType) -> Element:
     return as_element(np.zeros(0, dtype).sum().dtype)
 
 
-def elementwise(op: Operator, operands: Sequence[Content | complex]) -> Content:
-    """Python numbers among the operands are weakly typed, as in NumPy."""
-    dtype = op.result_type(*(getattr(o, "dtype", type(o)) for o in operands))
-    contents = [
-        importing.dense_array(o, dtype) if isinstance(o, int | float | complex) else o
-        for o in operands
-    ]
-    if not any(map(is_sparse, contents)):
-        return _dense_elementwise(op, contents)
-    scalars = [
-        base for base in map(base_of, contents) if isinstance(base, np.ndarray) and not base.ndim
-    ]
-    if op.zero_absorbs and not all(map(np.isfinite, scalars)):
-        # A scalar is all fill, so it is not absorbed: zero times inf is NaN everywhere.
-        return _dense_elementwise(op, contents)
-    return dispatch.run(operations.elementwise, contents, op)
-
-
-def _dense_elementwise(op: Operator, contents: Sequence[Content]) -> Content:
-    """Along an axis on which every operand repeats, so does the result."""
-    request = operations.elementwise(contents, op)
+def in_numpy(
+    function: Callable[..., Any], contents: Sequence[Content], shape: tuple[int, ...], dtype: DType
+) -> Content:
+    """An elementwise function of dense tensors. Where they all repeat, so does the result."""
     arrays = [
-        conversions.unrepeated(c)
-        if isinstance(c, Broadcast) and not is_sparse(c)
-        else conversions.dense(c, c.dtype)
+        conversions.unrepeated(c) if isinstance(c, Broadcast) else conversions.dense(c, c.dtype)
         for c in contents
     ]
-    result = _with_numpy(operations.elementwise(arrays, op), lambda: getattr(np, op.name)(*arrays))
-    shape = tuple(request.extents[index] for index in request.definition.indices)
+    size = math.prod(subscripts.broadcast([array.shape for array in arrays]).extents.values())
+    memory.ensure_room(size * dtype.itemsize, f"an elementwise {function.__name__}")
+    result = np.asarray(function(*arrays))
     return result if result.shape == shape else broadcast(result, shape)
 
 

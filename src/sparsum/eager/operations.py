@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsum.array import subscripts
-from sparsum.array.operands import Broadcast, Content, base_of, element_of, is_sparse
-from sparsum.array.subscripts import Labels
+from sparsum.eager import subscripts
+from sparsum.eager.operands import Broadcast, Content, base_of, element_of, is_sparse
+from sparsum.eager.subscripts import Indices, Labels
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
-from sparsum.errors import ShapeError
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.spelling import Layout
 from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
-from sparsum.graph.nodes import PINNED, Definition, Index, Node
-from sparsum.scalar.dtypes import FLOAT64, INT64, Array, DType
+from sparsum.graph.nodes import PINNED, Access, Definition, Index, Node
+from sparsum.scalar.dtypes import BOOL, FLOAT64, INT64, Array, DType
 from sparsum.scalar.operators import MULTIPLY, Operator
+from sparsum.schedule.commands import Schedule
 
 DENSE = Format("dense")
 
@@ -36,6 +36,7 @@ class Request(NamedTuple):
     purpose: str
     element: Element | None = None
     constants: tuple[Array, ...] = ()
+    schedule: Schedule | None = None
 
 
 def default_format(shape: Sequence[int], entries: int) -> Format:
@@ -56,17 +57,7 @@ def einsum(
 
 
 def matmul(operands: Sequence[Content]) -> Request:
-    left, right = shapes = [operand.shape for operand in operands]
-    if not left or not right:
-        raise ShapeError("a matrix product needs operands with at least one dimension")
-    if left[-1] != (inner := right[-2:][0]):
-        raise ShapeError(
-            f"shapes {left} and {right} cannot be multiplied: {left[-1]} is not {inner}"
-        )
-    batch = subscripts.names(max(len(left), len(right), 2) - 2, first=3)
-    rows, columns = ("i",) * (len(left) > 1), ("k",) * (len(right) > 1)
-    indices = [(*batch, *rows, "j")[-len(left) :], (*batch, "j", *columns)[-len(right) :]]
-    labels = subscripts.resolve(indices, (*batch, *rows, *columns), shapes)
+    labels = subscripts.matmul([operand.shape for operand in operands])
     element = _promoted(operands, None)
     return _contract(operands, labels, element, compute_type(element), None, "a matrix product")
 
@@ -120,6 +111,32 @@ def copy(operands: Sequence[Content], format: Format, drop_zeros: bool) -> Reque
     )
 
 
+def pattern(operands: Sequence[Content], format: Format) -> Request:
+    request = copy(operands, format, drop_zeros=False)
+    ones = nodes.Pattern(BOOL, (request.definition.value,))
+    return request._replace(definition=Definition(request.definition.indices, ones))
+
+
+def fused(
+    operands: Sequence[Content],
+    definition: Definition,
+    extents: tuple[tuple[Index, int], ...],
+    indices: tuple[Indices, ...],
+    format: Format | None,
+    element: Element,
+    schedule: Schedule | None,
+) -> Request:
+    """A definition that is already made. `indices` are those of each operand."""
+    if format is None:
+        labels = Labels(list(indices), definition.indices, dict(extents))
+        format = _sparse_format(operands, labels)
+        # What a filter leaves of a pattern may not fit the format that held it.
+        filters = any(isinstance(node, nodes.Nonzero) for node in definition.value.walk())
+        if filters and not format.for_rank(len(labels.result)).holds_any_pattern:
+            format = Format("csf")
+    return Request(definition, dict(extents), format, "an expression", element, schedule=schedule)
+
+
 def count_entries(operands: Sequence[Content]) -> Request:
     labels = subscripts.broadcast([operands[0].shape])
     stored = _accesses(operands, labels, compute_type(element_of(operands[0])))
@@ -135,14 +152,15 @@ def _promoted(operands: Sequence[Content], at_least: DType | None) -> Element:
         return np.result_type(*(compute_type(as_element(dtype)) for dtype in dtypes))
 
 
+def access(number: int, operand: Content, indices: Indices) -> Access:
+    if isinstance(operand, Broadcast):
+        indices = tuple(PINNED if axis is None else indices[axis] for axis in operand.axes)
+    return nodes.access(number, indices, compute_type(element_of(operand)))
+
+
 def _accesses(operands: Sequence[Content], labels: Labels, dtype: DType) -> list[Node]:
-    accesses = []
-    for number, (operand, indices) in enumerate(zip(operands, labels.operands, strict=True)):
-        if isinstance(operand, Broadcast):
-            indices = tuple(PINNED if axis is None else indices[axis] for axis in operand.axes)
-        access = nodes.access(number, indices, compute_type(element_of(operand)))
-        accesses.append(nodes.convert(access, dtype))
-    return accesses
+    accesses = map(access, range(len(operands)), operands, labels.operands)
+    return [nodes.convert(node, dtype) for node in accesses]
 
 
 def _contract(
@@ -207,10 +225,9 @@ def _sparse_format(operands: Sequence[Content], labels: Labels) -> Format:
 
 
 def _is_blocked(format: Format) -> bool:
-    """Whether it pads only with whole blocks, so that unions and intersections of it are exact."""
-    return format.levels[-1].full and all(
-        t.compact and "require" not in t.asks for t in format.traits
-    )
+    """Whether it is of blocks or diagonals, and holds unions and intersections of itself."""
+    exact = format.levels[-1].full or not (format.is_permutation or format.pads)
+    return exact and all("require" not in traits.asks for traits in format.traits)
 
 
 def _keeps_size(operand: Storage, shape: Sequence[int], entries: int) -> bool:

@@ -2,17 +2,20 @@
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 import numpy as np
 
-from sparsum.array import values
-from sparsum.array.operands import Broadcast, Content, base_of
-from sparsum.array.operations import Request
 from sparsum.backend.target import Target
 from sparsum.compiler import Program, checks_bounds
+from sparsum.eager import values
+from sparsum.eager.operands import Broadcast, Content, base_of
+from sparsum.eager.operations import Request
 from sparsum.formats.storage import Storage, readable
-from sparsum.graph.nodes import Nonzero, Sum, survives
+from sparsum.graph.nodes import Nonzero, Reduce, survives
 from sparsum.runtime import memory
 from sparsum.runtime.calls import Result, Runner
 
@@ -22,8 +25,41 @@ _REMEMBERED = 4096
 _runners: dict[Hashable, Runner] = {}
 
 
+class Launch(NamedTuple):
+    program: Program
+    operands: Sequence[Content]
+    result: Result
+
+
+_recorder: ContextVar[Callable[[Request, Sequence[Content]], Result] | None] = ContextVar(
+    "recorder", default=None
+)
+
+
+@contextmanager
+def recording(run: bool = True) -> Iterator[list[Launch]]:
+    """Collects the programs that the block launches. Unless they `run`, they are only planned, and
+    their results are stand-ins that nothing may read."""
+    launches: list[Launch] = []
+
+    def record(request: Request, operands: Sequence[Content]) -> Result:
+        planned = program(request, operands)
+        result = _runner(request, operands)(*operands) if run else planned.stand_in()
+        launches.append(Launch(planned, operands, result))
+        return result
+
+    token = _recorder.set(record)
+    try:
+        yield launches
+    finally:
+        _recorder.reset(token)
+
+
 def run(operation: Operation, operands: Sequence[Content], *options: Hashable) -> Result:
     """Computes `operation(operands, *options)`."""
+    if (record := _recorder.get()) is not None:
+        operands = list(map(readable, operands))
+        return record(operation(operands, *options), operands)
     key: list[Hashable] = [operation, options, checks_bounds.get()]
     for data in operands:  # `operands.signature`, without the call.
         key += (
@@ -45,7 +81,9 @@ def run(operation: Operation, operands: Sequence[Content], *options: Hashable) -
 def program(request: Request, operands: Sequence[Content], target: Target | None = None) -> Program:
     format = request.format.for_rank(len(request.definition.indices))
     data = [*(readable(base_of(operand)) for operand in operands), *request.constants]
-    return Program(request.definition, request.extents, data, format, request.purpose, target)
+    return Program(
+        request.definition, request.extents, data, format, request.purpose, target, request.schedule
+    )
 
 
 def _runner(request: Request, operands: Sequence[Content]) -> Runner:
@@ -72,15 +110,12 @@ def _runner(request: Request, operands: Sequence[Content]) -> Runner:
 def _fewest_entries(request: Request, operands: Sequence[Content]) -> int:
     """A lower bound from operands that are broadcast into a union. Counting could take years."""
     value, fewest = request.definition.value, 0
-    if any(isinstance(node, Sum | Nonzero) for node in value.walk()):
+    if request.definition.links or any(isinstance(n, Reduce | Nonzero) for n in value.walk()):
         return 0
-    for access in value.accesses:
-        base = base_of([*operands, *request.constants][access.operand])
-        if (
-            isinstance(base, Storage)
-            and base.type.format.is_compact
-            and survives(value, access.__ne__)
-        ):
+    bases = [base_of(operand) for operand in (*operands, *request.constants)]
+    sparse = {a: base for a in value.accesses if isinstance(base := bases[a.operand], Storage)}
+    for access, base in sparse.items():
+        if base.type.format.is_compact and survives(value, (sparse.keys() - {access}).__contains__):
             repeats = math.prod(n for i, n in request.extents.items() if i not in access.indices)
             fewest = max(fewest, base.counts[-1] * repeats * (repeats > 1))
     return fewest

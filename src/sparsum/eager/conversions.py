@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from sparsum.array import dispatch, operations, values
-from sparsum.array.operands import Broadcast, Content, base_of, element_of, is_sparse
-from sparsum.elements.element import Element, ElementType
+from sparsum.eager import dispatch, operations, values
+from sparsum.eager.operands import Broadcast, Content, base_of, element_of, is_sparse
+from sparsum.elements.element import Element
 from sparsum.errors import OutOfMemoryError
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.splat import Steps
@@ -36,7 +36,7 @@ def convert(content: Content, format: Format, element: Element) -> Result:
         return values.recode(content, element)
     base = base_of(content)
     drop_zeros = not format.is_dense and (not isinstance(base, Storage) or base.type.format.pads)
-    if drop_zeros and not isinstance(element, ElementType):
+    if drop_zeros and values.holds_zero(element):
         content = astype(content, element)  # What the cast turns into zero is dropped too.
     copied = dispatch.run(operations.copy, [content], format, drop_zeros)
     if isinstance(copied, np.ndarray):
@@ -50,7 +50,7 @@ def astype(content: Content, element: Element) -> Content:
         return convert(content, format_of(content), element)
     if values.same_element(element_of(content), element):
         return content
-    base = content.base.to_numpy() if isinstance(content.base, Steps) else content.base
+    base = _written_out(content.base) if isinstance(content.base, Steps) else content.base
     return Broadcast(convert(base, format_of(base), element), content.shape, content.axes)
 
 
@@ -67,9 +67,14 @@ def dense(content: Content, dtype: DType) -> Array:
 def unrepeated(content: Broadcast) -> Array:
     """The elements of a dense broadcast tensor, with one along each axis on which they repeat."""
     base = content.base
-    if isinstance(base, Steps):
-        memory.ensure_room(base.shape[0] * 8, "a range")
-    return content.aligned(base.to_numpy() if isinstance(base, Steps) else dense(base, base.dtype))
+    return content.aligned(
+        _written_out(base) if isinstance(base, Steps) else dense(base, base.dtype)
+    )
+
+
+def _written_out(steps: Steps) -> Array:
+    memory.ensure_room(steps.shape[0] * 8, "a range")
+    return steps.to_numpy()
 
 
 def view(content: Broadcast) -> Array:

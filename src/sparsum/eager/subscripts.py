@@ -75,6 +75,20 @@ def broadcast(shapes: Sequence[Shape]) -> Labels:
     return resolve([result[len(result) - len(shape) :] for shape in shapes], result, shapes)
 
 
+def matmul(shapes: Sequence[Shape]) -> Labels:
+    left, right = shapes
+    if not left or not right:
+        raise ShapeError("a matrix product needs operands with at least one dimension")
+    if left[-1] != (inner := right[-2:][0]):
+        raise ShapeError(
+            f"shapes {left} and {right} cannot be multiplied: {left[-1]} is not {inner}"
+        )
+    batch = names(max(len(left), len(right), 2) - 2, first=3)
+    rows, columns = ("i",) * (len(left) > 1), ("k",) * (len(right) > 1)
+    indices = [(*batch, *rows, "j")[-len(left) :], (*batch, "j", *columns)[-len(right) :]]
+    return resolve(indices, (*batch, *rows, *columns), shapes)
+
+
 def resolve(operands: Sequence[Indices], result: Indices, shapes: Sequence[Shape]) -> Labels:
     """Finds each index's extent. As in NumPy, an extent of one stretches, but not on a diagonal."""
     extents: dict[Index, int] = {}

@@ -4,8 +4,8 @@ import io
 
 import numpy as np
 
-from sparsum.array import conversions
-from sparsum.array.operands import Content, broadcast, element_of, is_sparse
+from sparsum.eager import conversions
+from sparsum.eager.operands import Content, broadcast, element_of, is_sparse
 from sparsum.elements.element import compute_type
 from sparsum.formats.format import as_format
 

@@ -67,8 +67,8 @@ def decode(words: Array, element: Element, count: int) -> Array:
 
 def encode(plain: Array, element: ElementType) -> Array:
     dtype = compute_type(element)
-    if plain.dtype != dtype:  # Straight to the narrow type, so that nothing is rounded twice.
-        plain = cast(cast(plain, element.dtype), dtype)
+    memory.ensure_room(plain.size * dtype.itemsize, f"a conversion to {element}")
+    plain = element.from_numpy(plain)
     return _recoded(np.ascontiguousarray(plain), dtype, element, plain.size)
 
 
@@ -99,9 +99,13 @@ def _recoded(words: Array, source: Element, target: Element, count: int) -> Arra
     return executable(Recode(source, target))((pack(count), words), f"a conversion to {target}")[0]
 
 
+def holds_zero(element: Element) -> bool:
+    return not isinstance(element, ElementType) or not rounded(np.zeros(1), element)[0]
+
+
 def require_zero(padded: Array, element: Element, format: Format) -> None:
     """Refuses to turn the zeros that stand for absent elements into something else."""
-    if isinstance(element, ElementType) and rounded(np.zeros(1), element)[0] and not padded.all():
+    if not holds_zero(element) and not padded.all():
         raise FormatError(f"{format} pads with zeros, which the {element} cannot hold")
 
 

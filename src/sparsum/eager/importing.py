@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.array import conversions, dispatch, operations, values
 from sparsum.compiler import executable
+from sparsum.eager import conversions, dispatch, operations, values
 from sparsum.elements.element import Element, ElementType, compute_type
 from sparsum.errors import (
     ArgumentError,
@@ -118,6 +118,7 @@ def from_arrays(
 
     Up to `spare` values may be left over, as they are from the last word of packed codes.
     """
+    format.check_shape(shape)
     type = SparseType.fitting(format, plain.dtype, shape, len(plain))
     given = dict(zip(type.arrays(), arrays, strict=True))
     type = _with_widths_of(type, given, copy)

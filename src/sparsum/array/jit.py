@@ -1,0 +1,84 @@
+"""`jit`: runs a NumPy function on stand-ins, and computes its results in as few kernels as pay."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any
+
+import numpy as np
+
+from sparsum.array.tensor import Tensor, lazy_of, settle
+from sparsum.eager import dispatch, explain, scipy_arrays
+from sparsum.formats.format import FormatLike, as_format
+
+
+class Explained(ABC):
+    """Something that can be called, and can show the kernels of a call."""
+
+    @abstractmethod
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """The kernels of one call: their loops, formats, memory, and what they visit densely.
+
+        It makes the call, since each kernel is planned for the true sizes of those before it.
+        """
+        with dispatch.recording() as launches:
+            self(*args, **kwargs)
+        return explain.describe(launches)
+
+    def source(self, /, *args: Any, stage: str = "loops", **kwargs: Any) -> str:
+        """One stage of each kernel of a call, as text. It makes the call."""
+        with dispatch.recording() as launches:
+            self(*args, **kwargs)
+        return "\n\n".join(launch.program.source(stage) for launch in launches)
+
+
+class Jitted(Explained):
+    """The function itself runs on every call, so it may read globals and branch on Python values.
+
+    Scalars reach kernels as arguments, so a new value compiles nothing.
+    """
+
+    def __init__(self, function: Callable[..., Any], format: FormatLike | None) -> None:
+        self._function, self._format = function, None if format is None else as_format(format)
+        update_wrapper(self, function)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves: list[Any] = []
+        _map(leaves.append, (args, kwargs))
+        if any(isinstance(leaf, Tensor) and leaf.is_traced for leaf in leaves):
+            return self._function(*args, **kwargs)  # Inside another, it is simply part of that.
+        args, kwargs = _map(_stand_in, (args, kwargs))
+
+        def result(value: Any) -> Any:
+            if not (isinstance(value, Tensor) and value.is_traced):
+                return value
+            return settle(lazy_of(value), leaves, format=self._format)
+
+        return _map(result, self._function(*args, **kwargs))
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        return self if instance is None else partial(self, instance)
+
+
+def jit(function: Callable[..., Any] | None = None, /, *, format: FormatLike | None = None) -> Any:
+    """Fuses the `np.*` and `ss.*` calls in a function. `format` is that of its results."""
+    return partial(jit, format=format) if function is None else Jitted(function, format)
+
+
+def _stand_in(value: Any) -> Any:
+    is_tensor = isinstance(value, Tensor | np.ndarray) or scipy_arrays.is_scipy(value)
+    return Tensor(lazy_of(value)) if is_tensor else value
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if type(tree) in (tuple, list):
+        return type(tree)(_map(function, item) for item in tree)
+    if isinstance(tree, tuple) and hasattr(tree, "_make"):
+        return tree._make(_map(function, item) for item in tree)
+    if type(tree) is dict:
+        return {key: _map(function, item) for key, item in tree.items()}
+    return function(tree)

@@ -1,0 +1,62 @@
+"""NumPy's reductions and selections, on tensors that are stored or being traced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from sparsum.eager import arithmetic
+from sparsum.elements.element import compute_type, numpy_type
+from sparsum.elements.registry import ElementLike, as_element
+from sparsum.errors import ArgumentError, AxisError, UnsupportedTypeError
+from sparsum.lazy import reductions, searching, structure
+from sparsum.lazy.base import Constant, Lazy
+from sparsum.lazy.elementwise import apply, cast
+from sparsum.scalar.dtypes import BOOL, FLOAT64
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
+    try:
+        return tuple(range(ndim)) if axes is None else normalize_axis_tuple(axes, ndim)
+    except np.exceptions.AxisError as error:
+        raise AxisError(str(error)) from None
+    except ValueError as error:
+        raise ArgumentError(str(error)) from None
+    except TypeError:
+        raise UnsupportedTypeError(f"axes must be integers, not {axes!r}") from None
+
+
+def reduce(ufunc: np.ufunc, x: Lazy, axis: Axes, dtype: ElementLike | None, keepdims: bool) -> Lazy:
+    if ufunc in (np.logical_and, np.logical_or):
+        ufunc, dtype = np.bitwise_and if ufunc is np.logical_and else np.bitwise_or, BOOL
+    if dtype is None:
+        dtype = arithmetic.sum_type(x.dtype) if ufunc in (np.add, np.multiply) else x.dtype
+    axes = axes_of(axis, x.ndim)
+    result = reductions.reduce(ufunc, cast(x, numpy_type(as_element(dtype))), axes)
+    return structure.with_new_axes(result, axes) if keepdims else result
+
+
+def mean(x: Lazy, axis: Axes, dtype: ElementLike | None, keepdims: bool) -> Lazy:
+    if dtype is None:
+        dtype = FLOAT64 if x.computes_in.kind in "biu" else x.dtype
+    element = as_element(dtype)
+    count = math.prod(x.shape[a] for a in axes_of(axis, x.ndim))
+    total = reduce(np.add, x, axis, compute_type(element), keepdims)
+    return cast(
+        apply(np.divide, total, Constant(np.float64(count), weak=float)), numpy_type(element)
+    )
+
+
+def position(ufunc: np.ufunc, x: Lazy, axis: int | None, keepdims: bool) -> Lazy:
+    axes = axes_of(axis, x.ndim)
+    result = searching.position(ufunc, x, None if axis is None else axes[0])
+    return structure.with_new_axes(result, axes) if keepdims else result
+
+
+REDUCING = (np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or)

@@ -1,0 +1,267 @@
+"""An array expression, and the kernel that it and its neighbours are gathered into."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sparsum.eager import conversions, dispatch, operations, subscripts
+from sparsum.eager.operands import Broadcast, Content, broadcast, is_sparse
+from sparsum.elements.element import ElementType, compute_type
+from sparsum.elements.registry import as_element
+from sparsum.formats.format import Format
+from sparsum.formats.maps import Link
+from sparsum.graph import nodes
+from sparsum.graph.nodes import PINNED, Access, Definition, Index, Node
+from sparsum.scalar.dtypes import Array, DType
+from sparsum.scalar.operators import ADD, Operator
+from sparsum.schedule.commands import Schedule
+
+Shape: TypeAlias = tuple[int, ...]
+Indices: TypeAlias = tuple[Index, ...]
+
+# Past this many operations an expression is computed, so that reuse cannot blow a kernel up.
+_HEAVIEST = 200
+
+
+class Lazy(ABC):
+    """`fill` is the value where nothing is stored, or None if everything is.
+
+    Fills are worked out as the expression is built, so eager and fused runs agree on patterns.
+    `spread` has the axes that sparse operands index, and `has_vector` says that one of them has
+    only one. Those two decide whether a reduction is dense.
+    """
+
+    is_sparse_sum = False
+    labels: Indices = ()  # Names for its indices, if a user gave them.
+
+    def __init__(self, shape: Shape, dtype: DType, fill: Any, args: Sequence[Lazy] = ()) -> None:
+        self.shape, self.ndim, self.dtype, self.args = shape, len(shape), dtype, tuple(args)
+        self.fill = None if fill is None else positive_zero(dtype.type(fill))
+        self.spread: frozenset[int] = frozenset()
+        self.has_vector: bool = any(arg.has_vector for arg in args)
+        self.has_sparse: bool = any(arg.has_sparse for arg in args)
+        self.weight: int = 1 + sum(arg.weight for arg in args)
+        self.read: int = sum(arg.read for arg in args)  # The dense elements that it starts from.
+        self._leaf: Leaf | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.fill is not None
+
+    @property
+    def computes_in(self) -> DType:
+        return compute_type(as_element(self.dtype))
+
+    def node(self, kernel: Kernel, indices: Indices, as_factor: bool = False) -> Node:
+        """The expression in a kernel: inlined, or computed beforehand and read.
+
+        `as_factor` says that nothing but products and a sum lie between it and the result.
+        """
+        # A narrow type is rounded only when it is stored.
+        narrow = isinstance(as_element(self.dtype), ElementType)
+        if self._leaf or narrow or self.weight > _HEAVIEST or not self.fuses(kernel, as_factor):
+            return self.evaluated().inline(kernel, indices, as_factor)
+        return self.inline(kernel, indices, as_factor)
+
+    def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
+        return True
+
+    @abstractmethod
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node: ...
+
+    def evaluated(self) -> Leaf:
+        if self._leaf is None:
+            self._leaf = Leaf(self.compute(), self.fill)
+            self.args = ()  # Temporaries that nothing else needs are freed here, for reuse.
+        return self._leaf
+
+    def scalar(self) -> Any:
+        return self.evaluated().to_numpy()[()]
+
+    def compute_as(self, format: Format) -> Content:
+        """The result, in `format` if a kernel can write that directly."""
+        return self.evaluated().content if self._leaf or self.fill else self.compute(format)
+
+    def compute(self, format: Format | None = None) -> Content:
+        kernel = Kernel(self, self)
+        return kernel.run(self.inline(kernel, kernel.indices, True), format)
+
+
+class Leaf(Lazy):
+    """A tensor that exists."""
+
+    name: str | None = None  # For a schedule to mention.
+
+    def __init__(self, content: Content, fill: Any = 0) -> None:
+        super().__init__(
+            content.shape, content.dtype.newbyteorder("="), fill if is_sparse(content) else None
+        )
+        self.content = content
+        if self.is_sparse:
+            self.spread, self.has_vector, self.has_sparse = (
+                frozenset(range(self.ndim)),
+                self.ndim == 1,
+                True,
+            )
+        else:
+            self.read = self.size
+
+    def evaluated(self) -> Leaf:
+        return self
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        access = kernel.access(self.content, indices)
+        if self.name and kernel.schedule:
+            kernel.names[self.name] = access.operand
+        return access
+
+    def to_numpy(self) -> Array:
+        """The elements, which for a dense tensor may be the tensor's own."""
+        dense = conversions.dense(self.content, self.dtype)
+        if self.is_sparse and self.fill != 0:
+            stored = dispatch.run(operations.pattern, [self.content], operations.DENSE)
+            np.copyto(dense, self.dtype.type(self.fill), where=~np.asarray(stored))
+        return dense
+
+
+class Constant(Lazy):
+    """A scalar or a splat. It is all fill, so it neither adds to a pattern nor takes from one."""
+
+    def __init__(self, value: Any, shape: Shape = (), weak: type | None = None) -> None:
+        super().__init__(shape, value.dtype, None)
+        self.value, self.weak = value, weak
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        return kernel.constant(self.value)
+
+    def compute(self, format: Format | None = None) -> Content:
+        scalar = np.asarray(self.value)
+        return broadcast(scalar, self.shape) if self.shape else scalar
+
+
+class View(Lazy):
+    """`arg` with each dimension along its item of `axes`, or at zero if that is None."""
+
+    def __init__(self, arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> None:
+        super().__init__(shape, arg.dtype, arg.fill, [arg])
+        self.axes = tuple(axes)
+        self.spread = frozenset(a for d, a in enumerate(axes) if d in arg.spread and a is not None)
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        own = tuple(PINNED if axis is None else indices[axis] for axis in self.axes)
+        return self.args[0].node(kernel, own, as_factor)
+
+    def compute(self, format: Format | None = None) -> Content:
+        """A transpose or a broadcast of a tensor needs no kernel."""
+        along = [axis for axis in self.axes if axis is not None]
+        if format is not None or len({*along}) < len(along):
+            return super().compute(format)
+        content = self.args[0].evaluated().content
+        if isinstance(content, np.ndarray) and not self.ndim:
+            return content.reshape(())
+        if len(along) == self.ndim < len(self.axes):  # It drops dimensions of one element.
+            return super().compute()
+        if len(along) == len(self.axes) == self.ndim:
+            return content.transpose(tuple(along.index(axis) for axis in range(self.ndim)))
+        if isinstance(content, Broadcast):
+            return Broadcast(
+                content.base,
+                self.shape,
+                tuple(a if a is None else self.axes[a] for a in content.axes),
+            )
+        return Broadcast(content, self.shape, self.axes)
+
+
+def view(arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> Lazy:
+    if isinstance(arg, Constant):
+        return Constant(arg.value, shape)
+    if arg.is_sparse and not shape:  # One element, which has no sparse form.
+        element = View(arg, (1,), axes)
+        return Constant(Leaf(Lazy.compute(element), arg.fill).to_numpy()[0])
+    return (
+        arg if shape == arg.shape and list(axes) == [*range(arg.ndim)] else View(arg, shape, axes)
+    )
+
+
+def positive_zero(value: Any) -> Any:
+    return value.dtype.type(0) if value == 0 else value
+
+
+def same_value(a: Any, b: Any) -> bool:
+    return bool(a == b or (a != a and b != b))
+
+
+class Kernel:
+    """Gathers the operands and indices of one kernel, which computes `result` by way of `body`."""
+
+    def __init__(
+        self,
+        result: Lazy,
+        body: Lazy,
+        dtype: DType | None = None,
+        names: Sequence[str] = (),
+        schedule: Schedule | None = None,
+    ) -> None:
+        self.result, self.body, self.schedule = result, body, schedule
+        self.links: list[Link] = []
+        self.names: dict[str, int] = {}
+        self.element = as_element(result.dtype if dtype is None else dtype)
+        self.operands: list[Content] = []
+        self.labels: list[Indices] = []
+        self.extents: dict[Index, int] = {}
+        self.summed: list[Index] = []
+        self.indices = self.new_indices(result.shape, names or result.labels)
+
+    def new_indices(self, extents: Sequence[int], names: Sequence[str] = ()) -> Indices:
+        unused = (
+            i for i in subscripts.names(len(self.extents) + len(extents)) if i not in self.extents
+        )
+        indices = (
+            tuple(names)
+            if names and not self.extents.keys() & names
+            else tuple(islice(unused, len(extents)))
+        )
+        self.extents.update(zip(indices, extents, strict=True))
+        return indices
+
+    def access(self, content: Content, indices: Indices) -> Access:
+        """One tensor read twice in the same way is one operand, and is stepped through once."""
+        pairs = enumerate(zip(self.operands, self.labels, strict=True))
+        number = next((n for n, (c, i) in pairs if c is content and i == indices), len(self.labels))
+        if number == len(self.labels):
+            self.operands.append(content)
+            self.labels.append(indices)
+        return operations.access(number, content, indices)
+
+    def link(self, size: int, start: int, step: int, index: Index, window: Index) -> Index:
+        """A new index, below `size`, that is `start + step * index + window`."""
+        source, offset = f"source{len(self.links)}", f"start{len(self.links)}"
+        self.extents |= {source: size, offset: start}
+        self.links.append(Link(source, index, step, window, offset))
+        return source
+
+    def constant(self, value: Any) -> Access:
+        """An argument of the kernel, so that a new value compiles nothing."""
+        return self.access(np.asarray(value).astype(compute_type(as_element(value.dtype))), ())
+
+    def run(self, value: Node, format: Format | None = None, op: Operator = ADD) -> Content:
+        definition = Definition(
+            self.indices,
+            nodes.total(value, self.summed, op),
+            tuple(self.links),
+            tuple(self.names.items()),
+        )
+        if not self.result.is_sparse:
+            format = format or operations.DENSE
+        options = (definition, tuple(self.extents.items()), tuple(self.labels), format)
+        return dispatch.run(operations.fused, self.operands, *options, self.element, self.schedule)

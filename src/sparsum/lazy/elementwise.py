@@ -1,0 +1,310 @@
+"""Elementwise functions, and the patterns and fills that follow from their arguments'."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsum.eager import arithmetic, conversions, importing, subscripts, values
+from sparsum.eager.operands import Content
+from sparsum.elements.element import compute_type, numpy_type
+from sparsum.elements.registry import as_element
+from sparsum.errors import ScalarOverflowError, UnsupportedTypeError
+from sparsum.formats.format import Format
+from sparsum.formats.storage import Storage
+from sparsum.graph import nodes
+from sparsum.graph.nodes import PINNED, Map, Node
+from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, Shape, same_value
+from sparsum.scalar import operators as ops
+from sparsum.scalar import ufuncs
+from sparsum.scalar.dtypes import BOOL, DType
+from sparsum.scalar.operators import Operator
+
+
+class Elementwise(Lazy):
+    """`function` of `args`, which already have the types that it takes.
+
+    `op` is the same function in a kernel, if it has one. `absorbing` gives, for each argument
+    whose fill decides the result, what it then is.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        op: Operator | None,
+        args: Sequence[Lazy],
+        dtype: DType,
+        absorbing: dict[int, Any],
+    ) -> None:
+        self.function, self.op, self.absorbing = function, op, absorbing
+        dense = [
+            n for n, arg in enumerate(args) if not arg.is_sparse and not isinstance(arg, Constant)
+        ]
+        fill = next(iter(absorbing.values()), None) if dense else _of_fills(function, args)
+        deciding = [n for n, value in absorbing.items() if same_value(value, fill)]
+        # The result is stored where all deciding arguments are, or else where any argument is.
+        self.intersects = bool(deciding)
+        self.leads = tuple(
+            deciding or (n for n, a in enumerate(args) if not isinstance(a, Constant))
+        )
+        shape = _broadcast_shape(args)
+        super().__init__(shape, dtype, fill, args)
+        self.spread = frozenset(axis + len(shape) - arg.ndim for arg in args for axis in arg.spread)
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it multiplies tensors whose absent elements are zero."""
+        zeros = all(not arg.is_sparse or arg.fill == 0 for arg in self.args)
+        return self.op is ops.MULTIPLY and zeros and (self.intersects or not self.is_sparse)
+
+    def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
+        # A product that masks a sparse sum can only do so in a kernel of its own.
+        apart = self.is_product and not as_factor and not kernel.schedule and _masks_a_sum(self)
+        return self.op is not None and not apart
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        assert self.op is not None
+        dtype = self.computes_in
+        if self.is_product:
+            factors = self._arg_nodes(kernel, indices, as_factor)
+            return nodes.combine(ops.MULTIPLY, [f for factor in factors for f in _factors(factor)])
+        args = self._arg_nodes(kernel, indices, False)
+        value: Node = Map(dtype, self._filled(kernel, args), self.op, self.leads, self.intersects)
+        if self.intersects or len(self.leads) == 1:
+            return value
+        # The result is stored here for another argument's sake, but an absent one still absorbs.
+        for number, absorbed in self.absorbing.items():
+            value = filled(
+                kernel, _on_pattern(value, [args[number]], True), self.dtype.type(absorbed)
+            )
+        return _on_pattern(value, [args[n] for n in self.leads], False) if self.absorbing else value
+
+    def _arg_nodes(self, kernel: Kernel, indices: Indices, as_factor: bool) -> list[Node]:
+        def own(arg: Lazy) -> Indices:
+            pairs = zip(arg.shape[::-1], self.shape[::-1], indices[::-1], strict=False)
+            return tuple(index if size == whole else PINNED for size, whole, index in pairs)[::-1]
+
+        return [arg.node(kernel, own(arg), as_factor) for arg in self.args]
+
+    def _filled(self, kernel: Kernel, args: Sequence[Node]) -> tuple[Node, ...]:
+        """The arguments, with their fills where they are absent and the result is not."""
+        needed = self.leads if self.intersects or len(self.leads) == 1 else ()
+        return tuple(
+            filled(kernel, node, arg.fill)
+            if arg.is_sparse and arg.fill != 0 and n not in needed
+            else node
+            for n, (node, arg) in enumerate(zip(args, self.args, strict=True))
+        )
+
+    def compute(self, format: Format | None = None) -> Content:
+        """NumPy is quicker for one function of stored arrays, and has those that kernels lack."""
+        ready = all(isinstance(arg, Leaf | Constant) for arg in self.args)
+        in_numpy = self.op is None or (
+            ready and (not self.has_sparse or (self.op.library and self.is_sparse))
+        )
+        if not in_numpy:
+            return super().compute(format)
+        with np.errstate(all="ignore"):
+            return self._sparse_in_numpy() if self.is_sparse else self._dense_in_numpy()
+
+    def _dense_in_numpy(self) -> Content:
+        leaves = (arg.evaluated() for arg in self.args)
+        contents = [leaf.to_numpy() if leaf.is_sparse else leaf.content for leaf in leaves]
+        return arithmetic.in_numpy(self.function, contents, self.shape, self.dtype)
+
+    def _sparse_in_numpy(self) -> Content:
+        """Puts each argument on the result's pattern, and calls the function on their values."""
+        pattern: Storage | None = None
+        arrays = []
+        for number, arg in enumerate(self.args):
+            if isinstance(arg, Constant):
+                arrays.append(arg.value)
+                continue
+            pattern = self._aligned(number, None if pattern is None else pattern.type.format)
+            plain = values.decode(pattern.values, pattern.type.element, pattern.counts[-1])
+            arrays.append(values.cast(plain, arg.dtype))
+        assert pattern is not None
+        results = np.asarray(self.function(*arrays)).astype(self.computes_in, copy=False)
+        return values.recode(
+            values.stored_once(pattern.with_values(results, results.dtype)), as_element(self.dtype)
+        )
+
+    def _aligned(self, number: int, format: Format | None) -> Storage:
+        arg = self.args[number]
+        content = arg.content if isinstance(arg, Leaf) else None
+        alone = sum(not isinstance(other, Constant) for other in self.args) == 1
+        if not (alone and isinstance(content, Storage) and arg.shape == self.shape):
+            kernel = Kernel(self, self, arg.dtype)
+            args = self._arg_nodes(kernel, kernel.indices, False)
+            value = _on_pattern(
+                self._filled(kernel, args)[number], [args[n] for n in self.leads], self.intersects
+            )
+            content = kernel.run(value, format)
+        assert isinstance(content, Storage)
+        return content
+
+
+class Cast(Lazy):
+    def __init__(self, arg: Lazy, dtype: DType) -> None:
+        with np.errstate(all="ignore"):
+            fill = None if arg.fill is None else np.asarray(arg.fill).astype(dtype)[()]
+        super().__init__(arg.shape, dtype, fill, [arg])
+        self.spread = arg.spread
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        return nodes.convert(self.args[0].node(kernel, indices), self.computes_in)
+
+    def compute(self, format: Format | None = None) -> Content:
+        if isinstance(arg := self.args[0], Leaf):
+            return conversions.astype(arg.content, as_element(self.dtype))
+        return super().compute(format)
+
+
+class Refilled(Lazy):
+    """The entries of a sparse `arg`, with another fill."""
+
+    def __init__(self, arg: Lazy, fill: Any) -> None:
+        super().__init__(arg.shape, arg.dtype, fill, [arg])
+        self.spread = arg.spread
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        node = self.args[0].node(kernel, indices)
+        return _on_pattern(node, [node], True) if self.args[0].fill != 0 else node
+
+    def compute(self, format: Format | None = None) -> Content:
+        return self.args[0].evaluated().content
+
+
+class Everywhere(Lazy):
+    """`arg`, stored at every coordinate."""
+
+    def __init__(self, arg: Lazy) -> None:
+        super().__init__(arg.shape, arg.dtype, None, [arg])
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        (arg,) = self.args
+        node = arg.node(kernel, indices)
+        return _on_pattern(
+            filled(kernel, node, arg.fill) if arg.fill else node, [kernel.constant(np.True_)], True
+        )
+
+
+class Pattern(Lazy):
+    """One where a sparse `arg` is stored."""
+
+    def __init__(self, arg: Lazy, dtype: DType) -> None:
+        super().__init__(arg.shape, dtype, 0, [arg])
+        self.spread = arg.spread
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        return nodes.Pattern(self.computes_in, (self.args[0].node(kernel, indices),))
+
+
+class Filtered(Lazy):
+    """The entries of `arg` where `keep`, which has its shape and covers its pattern, is true."""
+
+    def __init__(self, arg: Lazy, keep: Lazy, fill: Any) -> None:
+        super().__init__(arg.shape, arg.dtype, fill, [arg, keep])
+        self.spread = frozenset(range(self.ndim))
+        self.has_sparse = True
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        value, keep = (arg.node(kernel, indices) for arg in self.args)
+        return _on_pattern(value, [value, nodes.Nonzero(BOOL, (keep,))], True)
+
+
+def filled(kernel: Kernel, node: Node, fill: Any) -> Node:
+    return nodes.Fill(node.dtype, (node, kernel.constant(fill)))
+
+
+def _on_pattern(value: Node, leads: Sequence[Node], intersects: bool) -> Node:
+    return Map(value.dtype, (value, *leads), ops.FIRST, tuple(range(1, len(leads) + 1)), intersects)
+
+
+def _factors(node: Node) -> tuple[Node, ...]:
+    return node.args if isinstance(node, Map) and node.is_product else (node,)
+
+
+def _masks_a_sum(product: Lazy) -> bool:
+    return product.is_sparse and any(
+        arg.is_sparse_sum or (isinstance(arg, Elementwise) and arg.is_product and _masks_a_sum(arg))
+        for arg in product.args
+    )
+
+
+def _of_fills(function: Callable[..., Any], args: Sequence[Lazy]) -> Any:
+    with np.errstate(all="ignore"):
+        return np.asarray(
+            function(*(a.value if isinstance(a, Constant) else a.fill for a in args))
+        )[()]
+
+
+def _broadcast_shape(args: Sequence[Lazy]) -> Shape:
+    labels = subscripts.broadcast([arg.shape for arg in args])
+    return tuple(labels.extents[index] for index in labels.result)
+
+
+def cast(arg: Lazy, dtype: DType) -> Lazy:
+    if isinstance(arg, Constant):
+        value = arg.weak(arg.value) if arg.weak else np.asarray(arg.value).astype(dtype)
+        return Constant(importing.dense_array(value, dtype)[()], arg.shape)
+    return arg if arg.dtype == dtype else Cast(arg, dtype)
+
+
+def apply(ufunc: np.ufunc, *args: Lazy) -> Lazy:
+    """A ufunc with one result, with NumPy's types."""
+    if ufunc in ufuncs.LOGICAL:
+        return apply(ufuncs.LOGICAL[ufunc], *(cast(arg, BOOL) for arg in args))
+    if (
+        ufunc is np.power
+        and getattr(args[1], "weak", None) is int
+        and _of_fills(int, args[1:]) == 2
+        and args[0].dtype != BOOL
+    ):
+        return apply(np.square, args[0])
+    try:
+        *taken, dtype = ufunc.resolve_dtypes(
+            (*(getattr(a, "weak", None) or a.dtype for a in args), None)
+        )
+        typed = list(map(cast, args, taken))
+    except ScalarOverflowError:
+        if dtype != BOOL:
+            raise
+        # An integer can be compared with a type that does not hold it.
+        return apply(
+            ufunc, *(Constant(a.value, a.shape) if isinstance(a, Constant) else a for a in args)
+        )
+    except TypeError as error:
+        raise UnsupportedTypeError(str(error)) from None
+    absorbed = {n: ufuncs.absorbed(ufunc, n, a.fill) for n, a in enumerate(typed) if a.is_sparse}
+    absorbing = {number: value for number, value in absorbed.items() if value is not None}
+    op = ufuncs.native(ufunc, [compute_type(as_element(own)) for own in taken])
+    return made(ufunc, op, typed, numpy_type(as_element(dtype)), absorbing)
+
+
+def where(condition: Lazy, if_true: Lazy, if_false: Lazy) -> Lazy:
+    """Where the condition's fill picks a constant, the result is only as full as the condition."""
+    dtype = promoted([if_true, if_false])
+    args = [cast(condition, BOOL), cast(if_true, dtype), cast(if_false, dtype)]
+    picked = args[1 if args[0].fill else 2]
+    absorbing = {0: picked.value} if args[0].is_sparse and isinstance(picked, Constant) else {}
+    return made(np.where, ops.WHERE, args, dtype, absorbing)
+
+
+def promoted(args: Sequence[Lazy]) -> DType:
+    weak = (arg.weak(0) if isinstance(arg, Constant) and arg.weak else arg.dtype for arg in args)
+    return np.result_type(*weak)
+
+
+def made(
+    function: Callable[..., Any],
+    op: Operator | None,
+    args: Sequence[Lazy],
+    dtype: DType,
+    absorbing: dict[int, Any],
+) -> Lazy:
+    if all(isinstance(arg, Constant) for arg in args):
+        return Constant(_of_fills(function, args), _broadcast_shape(args))
+    return Elementwise(function, op, args, dtype, absorbing)

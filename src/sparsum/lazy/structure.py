@@ -1,0 +1,177 @@
+"""Operations that rearrange or select elements, and conversions that respect a fill."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from sparsum.eager import conversions, dispatch, operations, values
+from sparsum.eager.operands import Content, broadcast, is_sparse
+from sparsum.elements.element import Element
+from sparsum.errors import IndexingError, ShapeError
+from sparsum.formats.format import Format
+from sparsum.formats.splat import Steps
+from sparsum.formats.storage import Storage
+from sparsum.graph.nodes import PINNED, Node
+from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, view
+from sparsum.lazy.elementwise import Filtered, Pattern, apply, cast, where
+from sparsum.scalar.dtypes import BOOL
+
+
+def transpose(arg: Lazy, order: Sequence[int]) -> Lazy:
+    shape = tuple(arg.shape[axis] for axis in order)
+    return view(arg, shape, [order.index(axis) for axis in range(arg.ndim)])
+
+
+def with_new_axes(arg: Lazy, new: Sequence[int]) -> Lazy:
+    axes = [axis for axis in range(arg.ndim + len(new)) if axis not in new]
+    shape = tuple(arg.shape[axes.index(a)] if a in axes else 1 for a in range(len(axes) + len(new)))
+    return view(arg, shape, axes)
+
+
+def broadcast_to(arg: Lazy, shape: tuple[int, ...]) -> Lazy:
+    stand_in = broadcast(broadcast(np.zeros(()), arg.shape), shape)  # Raises if they do not fit.
+    offset = stand_in.ndim - arg.ndim
+    return view(
+        arg,
+        shape,
+        [offset + d if n == shape[offset + d] else None for d, n in enumerate(arg.shape)],
+    )
+
+
+class Strided(Lazy):
+    """Elements `start + step * n` along an axis, and with a `window`, so many after each of them
+    along a new last axis."""
+
+    def __init__(
+        self, arg: Lazy, axis: int, start: int, step: int, length: int, window: int | None
+    ) -> None:
+        self.axis, self.start, self.step = axis, start, step
+        shape = (
+            *arg.shape[:axis],
+            length,
+            *arg.shape[axis + 1 :],
+            *([] if window is None else [window]),
+        )
+        super().__init__(shape, arg.dtype, arg.fill, [arg])
+        self.spread = (
+            arg.spread | {*range(arg.ndim, self.ndim)} if axis in arg.spread else arg.spread
+        )
+
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        (arg,), axis = self.args, self.axis
+        window = indices[-1] if self.ndim > arg.ndim else PINNED
+        source = kernel.link(arg.shape[axis], self.start, self.step, indices[axis], window)
+        return arg.node(kernel, (*indices[:axis], source, *indices[axis + 1 : arg.ndim]), as_factor)
+
+
+def strided(
+    arg: Lazy, axis: int, start: int, step: int, length: int, window: int | None = None
+) -> Lazy:
+    """As `Strided`, which an array does not need: it has strides of its own. One with a name
+    must stay whole, for a schedule or for C to mention."""
+    lazy = Strided(arg, axis, start, step, length, window)
+    if isinstance(arg, Constant):
+        return Constant(arg.value, lazy.shape)
+    if not (isinstance(arg, Leaf) and isinstance(array := arg.content, np.ndarray)) or arg.name:
+        return lazy
+    first = array[(slice(None),) * axis + (slice(start, None),)]
+    strides = [*array.strides, array.strides[axis]][: lazy.ndim]
+    strides[axis] *= step if length > 1 else 1
+    return Leaf(as_strided(first, lazy.shape, strides, writeable=False))
+
+
+def windows(arg: Lazy, sizes: Sequence[int], axes: Sequence[int]) -> Lazy:
+    if len(sizes) != len(axes):
+        raise ShapeError(f"there are {len(sizes)} window sizes for {len(axes)} axes")
+    for size, axis in zip(sizes, axes, strict=True):
+        if not 0 <= size <= arg.shape[axis]:
+            raise ShapeError(f"a window of {size} does not fit an axis of {arg.shape[axis]}")
+        arg = strided(arg, axis, 0, 1, arg.shape[axis] - size + 1, size)
+    return arg
+
+
+def subscript(arg: Lazy, key: Any) -> Lazy:
+    """Integers, slices, `None` and `...`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    dots = [n for n, item in enumerate(items) if item is Ellipsis] or [len(items)]
+    spare = arg.ndim - sum(item is not None and item is not Ellipsis for item in items)
+    if spare < 0 or len(dots) > 1:
+        raise IndexingError(f"too many subscripts for a tensor of shape {arg.shape}")
+    items[dots[0] : dots[0] + 1] = [slice(None)] * spare
+    shape: list[int] = []
+    axes: list[int | None] = []
+    for item in items:
+        if item is None:
+            shape.append(1)
+            continue
+        picked = _picked(item, size := arg.shape[len(axes)])
+        if picked != range(size):
+            arg = strided(
+                arg,
+                len(axes),
+                max(picked.start, 0),
+                picked.step if len(picked) > 1 else 1,
+                len(picked),
+            )
+        axes.append(len(shape) if isinstance(item, slice) else None)
+        shape += [len(picked)] * isinstance(item, slice)
+    return view(arg, tuple(shape), axes)
+
+
+def _picked(item: Any, size: int) -> range:
+    if isinstance(item, bool) or not isinstance(item, slice | int | np.integer):
+        raise IndexingError(f"a subscript is an integer, a slice, None or ..., not {item!r}")
+    try:
+        picked = range(size)[item]
+    except (IndexError, TypeError, ValueError) as error:
+        raise IndexingError(f"{item} cannot subscript an axis of {size}: {error}") from None
+    return picked if isinstance(picked, range) else range(picked, picked + 1)
+
+
+def numbers(start: int, count: int) -> Lazy:
+    return Leaf(broadcast(Steps(np.array([start, 1]), count), (count,)))
+
+
+def triangle(arg: Lazy, diagonal: int, lower: bool) -> Lazy:
+    if arg.ndim < 2:
+        raise ShapeError("a triangle needs a tensor with at least two dimensions")
+    rows, columns = numbers(diagonal, arg.shape[-2]), numbers(0, arg.shape[-1])
+    inside = apply(np.less_equal if lower else np.greater_equal, columns, with_new_axes(rows, [1]))
+    if arg.is_sparse and arg.fill == 0:
+        return Filtered(arg, broadcast_to(inside, arg.shape), 0)
+    return where(inside, arg, Constant(arg.dtype.type(0)))
+
+
+def pattern(arg: Lazy) -> Lazy:
+    return Pattern(arg, BOOL) if arg.is_sparse else Constant(np.True_, arg.shape)
+
+
+def without(arg: Lazy, fill: Any) -> Lazy:
+    """Only the entries that differ from `fill`, which is the result's."""
+    differs = (
+        apply(np.not_equal, arg, Constant(fill)) if fill == fill else apply(np.equal, arg, arg)
+    )
+    return Filtered(arg, differs, fill)
+
+
+def convert(source: Leaf, format: Format, element: Element, fill: Any) -> Content:
+    """As `conversions.convert`, but it is `fill` that is dropped, and that pads."""
+    format, content = format.for_rank(source.ndim), source.content
+    if fill == 0:
+        return conversions.convert(content, format, element)
+    if format.is_dense:
+        return conversions.convert(source.to_numpy(), format, element)
+    if format == conversions.format_of(content):
+        return conversions.astype(content, element)
+    if not is_sparse(content) or conversions.format_of(content).pads:
+        content = without(cast(source, fill.dtype), fill).compute(Format("csf"))
+    stored = dispatch.run(operations.copy, [content], format, False)
+    assert isinstance(stored, Storage)
+    if format.pads:
+        given = dispatch.run(operations.pattern, [content], format)
+        assert isinstance(given, Storage)
+        padded = np.where(given.values, stored.values, fill).astype(stored.dtype)
+        stored = stored.with_values(padded, stored.dtype)
+    return values.recode(stored, element)

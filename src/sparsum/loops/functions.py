@@ -1,0 +1,51 @@
+"""The operators of the graph that are not single instructions, in terms of those that are."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from sparsum.errors import UnsupportedTypeError
+from sparsum.loops import expressions as ir
+from sparsum.scalar import operators as ops
+from sparsum.scalar import ufuncs
+from sparsum.scalar.operators import Operator
+
+
+def _absolute(x: ir.Expr) -> ir.Expr:
+    return ir.apply(ops.ABSOLUTE, x) if x.dtype.kind == "f" else ir.select(x < 0, -x, x)
+
+
+def _sign(x: ir.Expr) -> ir.Expr:
+    sign = ir.cast(x > 0, x.dtype) - ir.cast(x < 0, x.dtype)
+    return ir.select(x == x, sign, x)
+
+
+_EXPANSIONS: dict[Operator, Callable[..., ir.Expr]] = {
+    ops.FIRST: lambda first, *_: first,
+    ops.WHERE: ir.select,
+    ops.SQUARE: lambda x: x * x,
+    ops.ABSOLUTE: _absolute,
+    ops.SIGN: _sign,
+    ops.GREATER: lambda a, b: a > b,
+    ops.GREATER_EQUAL: lambda a, b: a >= b,
+    ops.IS_NAN: lambda x: x != x,
+    ops.IS_FINITE: lambda x: _absolute(x) < float("inf"),
+}
+
+
+def call(op: Operator, args: list[ir.Expr]) -> ir.Expr:
+    """A binary operator folds over any number of arguments."""
+    if expand := op.expand or _EXPANSIONS.get(op):
+        return ir.expr(expand(*args))
+    return ir.apply(op, *args) if len(args) == 1 else reduce(lambda a, b: ir.apply(op, a, b), args)
+
+
+def call_ufunc(ufunc: np.ufunc, values: Sequence[Any]) -> ir.Expr:
+    if ufunc in ufuncs.LOGICAL:
+        return call_ufunc(ufuncs.LOGICAL[ufunc], [ir.cast(value, bool) for value in values])
+    *taken, _ = ufunc.resolve_dtypes((*(getattr(v, "dtype", type(v)) for v in values), None))
+    if (op := ufuncs.native(ufunc, taken)) is None:
+        raise UnsupportedTypeError(f"a kernel cannot compute {ufunc.__name__} of {taken[0]}")
+    return call(op, list(map(ir.cast, values, taken)))

@@ -1,0 +1,166 @@
+"""Reads index notation, such as `A(i,j) = B(i,k) * C(k,j)`.
+
+The notation is nearly Python, so Python's parser reads it. Nothing is ever evaluated.
+"""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from sparsum.errors import NotationError
+
+_LONGEST = 20_000
+_OPERATORS: dict[type, np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.USub: np.negative,
+}
+
+
+class Subscript(NamedTuple):
+    """`step * name + window + offset`."""
+
+    name: str
+    step: int = 1
+    window: str | None = None
+    offset: int = 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,) if self.window is None else (self.name, self.window)
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Subscript(self.name)
+
+
+@dataclass(frozen=True)
+class Element:
+    name: str
+    subscripts: tuple[Subscript, ...]
+
+
+@dataclass(frozen=True)
+class Operation:
+    ufunc: np.ufunc
+    args: tuple[Term, ...]
+
+
+Term: TypeAlias = Element | Operation | int | float
+
+
+class Statement(NamedTuple):
+    name: str
+    indices: tuple[str, ...]
+    value: Term
+
+
+def terms(term: Term) -> Iterator[Term]:
+    yield term
+    for arg in term.args if isinstance(term, Operation) else ():
+        yield from terms(arg)
+
+
+def elements(term: Term) -> list[Element]:
+    return [inner for inner in terms(term) if isinstance(inner, Element)]
+
+
+def indices_of(term: Term) -> list[str]:
+    """In order of first appearance."""
+    names = (name for e in elements(term) for subscript in e.subscripts for name in subscript.names)
+    return list(dict.fromkeys(names))
+
+
+def statement(text: str) -> Statement:
+    left, equals, right = text.partition("=")
+    if not equals:
+        raise NotationError(f"{text!r} needs the form A(i,j) = ...")
+    if left.strip().endswith("+"):
+        raise NotationError("write = in place of +=: an index that is not on the left is summed")
+    target, value = expression(left), expression(right)
+    if not isinstance(target, Element) or not all(s.is_plain for s in target.subscripts):
+        raise NotationError(f"the left side of {text!r} must be a tensor with plain indices")
+    indices = tuple(subscript.name for subscript in target.subscripts)
+    if len({*indices}) < len(indices):
+        raise NotationError(f"an index appears twice on the left side of {text!r}")
+    if target.name in {element.name for element in elements(value)}:
+        raise NotationError(f"{target.name} is the result, so it cannot be an operand too")
+    return Statement(target.name, indices, value)
+
+
+def expression(text: str) -> Term:
+    text = " ".join(text.split())
+    if len(text) > _LONGEST or not text.isascii():
+        raise NotationError(f"index notation is at most {_LONGEST} ASCII characters")
+    # A tensor may be called `in`. Changing one letter hides that from Python.
+    hidden = re.sub(r"\w+", lambda m: m[0][:-1] + "_" if keyword.iskeyword(m[0]) else m[0], text)
+    try:
+        return _Reader(text).term(ast.parse(hidden, mode="eval").body)
+    except SyntaxError as error:
+        _refuse(text, (error.offset or len(text) + 1) - 1, "this is not index notation")
+    except (RecursionError, MemoryError):
+        raise NotationError("the expression is nested too deeply") from None
+
+
+def _refuse(text: str, column: int, problem: str) -> NoReturn:
+    raise NotationError(f"column {column + 1}: {problem}\n  {text}\n  {' ' * column}^") from None
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def name(self, node: ast.Name) -> str:
+        return self.text[node.col_offset : node.end_col_offset]
+
+    def term(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Constant(int() | float() as number) if not isinstance(number, bool):
+                return number
+            case ast.Name():
+                return Element(self.name(node), ())
+            case ast.Call(ast.Name() as name, args, []):
+                return Element(self.name(name), tuple(map(self.subscript, args)))
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return Operation(_OPERATORS[type(op)], (self.term(left), self.term(right)))
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                return Operation(_OPERATORS[type(op)], (self.term(operand),))
+        _refuse(self.text, node.col_offset, "expected tensors and numbers, joined by + - * /")
+
+    def subscript(self, node: ast.expr) -> Subscript:
+        parts = list(self.addends(node))
+        named = sorted(((step, name) for step, name in parts if name), reverse=True)
+        if (
+            not 1 <= len(named) <= 2
+            or named[-1][0] < 1
+            or (len(named) == 2 and (named[1][0] != 1 or named[0][1] == named[1][1]))
+        ):
+            _refuse(self.text, node.col_offset, "a subscript is an index, or like 2*i + j + 1")
+        if named[0][0] == 1:
+            named = [(step, name) for step, name in parts if name]
+        window = named[1][1] if len(named) == 2 else None
+        return Subscript(named[0][1], named[0][0], window, sum(n for n, name in parts if not name))
+
+    def addends(self, node: ast.expr) -> Iterator[tuple[int, str]]:
+        match node:
+            case ast.BinOp(left, ast.Add(), right):
+                yield from (*self.addends(left), *self.addends(right))
+            case ast.Name():
+                yield 1, self.name(node)
+            case ast.Constant(int(offset)):
+                yield offset, ""
+            case ast.BinOp(ast.Constant(int(step)), ast.Mult(), ast.Name() as name) | ast.BinOp(
+                ast.Name() as name, ast.Mult(), ast.Constant(int(step))
+            ):
+                yield step, self.name(name)
+            case _:
+                _refuse(self.text, node.col_offset, "a subscript is an index, or like 2*i + j + 1")

@@ -1,0 +1,354 @@
+"""Fills, ufuncs, reductions and fusion."""
+
+import functools
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse
+from storage import read_storage
+from support import assert_same, forced_threads, pick, random_array, random_format
+
+import sparsum as ss
+from sparsum import compiler
+
+CASES = int(os.environ.get("SPARSUM_CASES", "80"))
+M = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]])
+
+UNARY = [
+    np.negative,
+    np.abs,
+    np.square,
+    np.sign,
+    np.floor,
+    np.cos,
+    np.tanh,
+    np.logical_not,
+    np.isnan,
+]
+BINARY = [
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.multiply,
+    np.maximum,
+    np.minimum,
+    np.less,
+    np.not_equal,
+    np.logical_and,
+    np.logical_or,
+    np.hypot,
+    np.logaddexp,
+]
+REDUCTIONS = [np.sum, np.sum, np.max, np.min, np.mean, np.any, np.all, np.prod]
+
+
+def random_program(rng, shapes, depth):
+    """A function of the operands, in plain NumPy. All its arrays have sides of one length."""
+    if not depth or rng.random() < 0.1:
+        number = rng.integers(len(shapes))
+        return lambda xs: xs[number]
+    f, g, h = (random_program(rng, shapes, depth - 1) for _ in range(3))
+    unary, binary, reduction = pick(rng, UNARY), pick(rng, BINARY), pick(rng, REDUCTIONS)
+    scalar, axis, keepdims = (
+        pick(rng, [0, 1, 2, -1.5]),
+        pick(rng, [0, -1, None]),
+        rng.random() < 0.5,
+    )
+    dtype = pick(rng, [np.float32, np.float64])
+
+    def reduced(x):
+        return reduction(x, axis=axis if x.ndim else None, keepdims=keepdims)
+
+    def product(x, y):
+        return x @ y if x.ndim and y.ndim and x.shape[-1] == y.shape[-2:][0] else x * y
+
+    return pick(
+        rng,
+        [
+            lambda xs: unary(f(xs) * 1.0),
+            lambda xs: binary(f(xs) * 1.0, g(xs)),
+            lambda xs: f(xs) * g(xs),
+            lambda xs: binary(scalar, f(xs) * 1.0),
+            lambda xs: reduced(f(xs)),
+            lambda xs: product(f(xs), g(xs)),
+            lambda xs: f(xs).T.astype(dtype),
+            lambda xs: np.where(f(xs), g(xs), h(xs) if keepdims else scalar),
+            lambda xs: f(xs)[::-1] if f(xs).ndim else f(xs),
+            lambda xs: np.tril(f(xs)) if f(xs).ndim == 2 else f(xs),
+        ],
+    )
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+def test_random_programs(seed):
+    rng = np.random.default_rng([5, seed])
+    side, operands, arrays = pick(rng, [2, 3, 5, 9]), [], []
+    for _ in range(3):
+        shape, dtype = (
+            (side,) * pick(rng, [1, 2, 2, 2]),
+            np.dtype(pick(rng, ["f8", "f8", "i4", "?"])),
+        )
+        array, fill = random_array(rng, shape, dtype, 0.4), dtype.type(pick(rng, [0, 0, 0, 1, 5]))
+        arrays.append(np.where(array != 0, array, fill))
+        format = random_format(rng, len(shape)) if rng.random() < 0.4 else "csf"
+        sparse = not operands or rng.random() < 0.7
+        operands.append(
+            ss.asarray(arrays[-1], format=format if sparse else "dense", fill_value=fill)
+        )
+    program = random_program(rng, arrays, pick(rng, [1, 2, 2, 3]))
+
+    expected, eager = np.asarray(program(arrays)), program(operands)
+    with forced_threads(3):
+        fused = ss.jit(program)(operands)
+    for result in (eager, fused):
+        assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(result.to_numpy(), expected, rtol=1e-4, atol=1e-4)
+    assert eager.format.is_dense == fused.format.is_dense
+    if not eager.format.is_dense:
+        np.testing.assert_allclose(eager.fill_value, fused.fill_value, rtol=1e-6)
+        np.testing.assert_array_equal(read_storage(eager)[1], read_storage(fused)[1])
+
+
+UFUNCS = sorted(
+    {
+        u.__name__
+        for u in vars(np).values()
+        if isinstance(u, np.ufunc) and u.nout == 1 and not u.signature
+    }
+    - {"isnat"}
+)
+
+
+@pytest.mark.parametrize("name", UFUNCS)
+def test_every_ufunc(name):
+    ufunc = getattr(np, name)
+    dtype = float if "d" * ufunc.nin + "-" in "".join(ufunc.types) else int
+    arrays = [(M / 4 if dtype is float else M).astype(dtype), (M.T + np.eye(3)).astype(dtype)][
+        : ufunc.nin
+    ]
+    with np.errstate(all="ignore"):
+        expected = ufunc(*arrays)
+    tensors = [ss.asarray(array, format="csr") for array in arrays]
+    for result in (
+        getattr(ss, name)(*tensors),
+        ss.jit(lambda *xs: ufunc(*(x * 1 for x in xs)))(*tensors),
+    ):
+        assert result.dtype == expected.dtype and not result.format.is_dense
+        np.testing.assert_allclose(
+            result.to_numpy(), expected, rtol=1e-3 if result.dtype == "f2" else 1e-14
+        )
+
+
+def csr(rows, **options):
+    return ss.asarray(np.array(rows, float), format="csr", **options)
+
+
+def test_fills_follow_from_fills():
+    quotient = csr([[6, 2, 0, 0]]) / csr([[3, 0, 5, 0]])
+    np.testing.assert_array_equal(quotient.to_numpy(), [[2, np.inf, 0, np.nan]])
+    assert (quotient.nnz, (csr(M) + 1).nnz, np.exp(csr(M)).fill_value) == (3, 4, 1)
+    assert not np.signbit((-csr(M)).fill_value)
+
+
+def test_an_absorbing_fill_absorbs_stored_infinities():
+    stored_zero = ss.from_coords([[0], [0]], [0.0], (1, 2))
+    np.testing.assert_array_equal((csr([[0, 0]]) / stored_zero).to_numpy(), [[0, np.nan]])
+    assert_same(csr([[0, 1]]) / np.array([[0.0, 2]]), np.array([[0, 0.5]]))
+    assert csr([[np.inf, 0]]).prod().item() == 0
+
+
+def test_reductions_see_absent_entries():
+    a = csr([[-4, 0, -2], [-1, -6, -3], [0, 0, 0]])
+    assert (a.max(1).tolist(), a.prod(1).tolist(), a.all(1).tolist()) == (
+        [0, -1, 0],
+        [0, -18, 0],
+        [0, 1, 0],
+    )
+    np.testing.assert_allclose(np.exp(csr([[-40, -40]])).sum().item(), 2 * np.exp(-40))
+    assert csr(np.zeros((2, 0))).prod(1).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="no elements"):
+        csr(np.zeros((2, 0))).max(1)
+
+
+@pytest.mark.parametrize("format", ["csc", "bsr(2,2)", "dia", "dense", "compressed,dense"])
+def test_conversions_keep_the_fill(format):
+    shifted = (csr(M) + 7).asformat(format)
+    for same in (shifted, shifted.asformat("coo"), shifted.T.T.copy(), shifted.astype("f4")):
+        np.testing.assert_array_equal(same.to_numpy(), M + 7)
+    assert format == "dense" or shifted.asformat("coo").nnz == 4
+
+
+def test_pattern_with_fill_and_prune():
+    a = csr(M) - csr(np.diag([1, 0, 0]))
+    assert (a.nnz, a.prune().nnz, ss.count_nonzero(a).item()) == (4, 3, 3)
+    assert_same(a.pattern(), M != 0)
+    assert a.with_fill(9).to_numpy()[0].tolist() == [0, 9, 2]
+
+
+def test_a_fill_is_never_lost_on_export(tmp_path):
+    for export in (ss.Tensor.to_scipy, lambda t: ss.save(tmp_path / "a.mtx", t)):
+        with pytest.raises(ValueError, match="to_numpy"):
+            export(csr(M) + 1)
+
+
+def test_in_place_operators_change_one_tensor():
+    a, x = csr(M), np.ones((3, 3))
+    transposed = a.T
+    a *= a
+    x += a
+    assert_same(a, M * M)
+    assert_same(x, M * M + 1)
+    assert_same(transposed, M.T)
+
+
+@pytest.fixture(scope="module")
+def large():
+    """Anything that visits all its elements would never finish."""
+    n, rng = 10**6, np.random.default_rng(0)
+    rows = rng.integers(n - 9, size=200_000) // 5 * 5 % 50_000
+    coords = np.array([rows + rng.integers(5, size=len(rows)) for _ in range(2)])
+    a = ss.from_coords(coords, rng.random(len(rows)), (n, n))
+    return a, a.to_scipy(), rng.random((n, 2)), rng.random((n, 2))
+
+
+def test_fused_programs_build_nothing_large(large):
+    a, s, u, v = large
+    rows, columns = s.tocoo().coords
+    sampled = np.einsum("ek,ek->e", u[rows], v[columns])
+    product = ss.jit(lambda a, u, v: a * (u @ v.T))
+    np.testing.assert_allclose(product(a, u, v).buffers["values"], s.data * sampled)
+    loss = ss.jit(lambda a, u, v: ((a != 0) * (a - u @ v.T) ** 2).sum())
+    np.testing.assert_allclose(loss(a, u, v), ((s.data - sampled) ** 2).sum())
+    triangles = ss.jit(lambda a: ((a @ a) * a).sum())
+    np.testing.assert_allclose(triangles(a).item(), ((s @ s) * s).sum())
+    for explanation in (product.explain(a, u, v), loss.explain(a, u, v), triangles.explain(a)):
+        assert "kernel 2" not in explanation and "step 2" not in explanation
+
+
+def test_fills_cost_no_more_than_their_entries(large):
+    a, s, u, _ = large
+    x = u[:, 0]
+    np.testing.assert_allclose((a + 1) @ x, s @ x + x.sum())
+    np.testing.assert_allclose(np.exp(a).sum().item(), 1e12 + np.expm1(s.data).sum())
+    nearest = ss.jit(lambda w, d: (w + d[None, :]).min(axis=1))(a.with_fill(np.inf), x)
+    expected = np.full(len(x), np.inf)
+    np.minimum.at(expected, s.tocoo().row, s.data + x[s.indices])
+    np.testing.assert_array_equal(nearest, expected)
+
+
+def test_min_plus_product():
+    w = np.where(M != 0, M, np.inf)
+    paths = ss.jit(lambda w: (w[:, :, None] + w[None]).min(1))(csr(w, fill_value=np.inf))
+    np.testing.assert_array_equal(paths.to_numpy(), (w[:, :, None] + w[None]).min(1))
+    assert paths.fill_value == np.inf
+
+
+def test_a_chain_is_two_products_with_a_vector():
+    s = scipy.sparse.random_array((3000, 3000), density=0.02, format="csr", rng=0)
+    chain, x = ss.jit(lambda a, x: a @ a @ x), np.ones(3000)
+    np.testing.assert_allclose(chain(s, x), s @ (s @ x))
+    assert "workspace" not in chain.explain(s, x)
+
+
+def test_nothing_moves_across_a_change_of_dtype():
+    a, b = (ss.asarray(m, dtype="i1", format="csr") for m in ([[100, 100]], [[1], [1]]))
+    assert ss.jit(lambda a, b, x: a @ b @ x)(a, b, np.ones(1)).tolist() == [-56]
+
+
+def test_scalars_are_arguments():
+    scaled = ss.jit(lambda a, c: {"sum": a * c + a, "both": (c, a.T)})
+    scaled(csr(M), 1.5)
+    before = compiler._executable.cache_info().currsize
+    assert_same(scaled(csr(M), 3.0)["sum"], 4 * M)
+    assert compiler._executable.cache_info().currsize == before
+
+
+def test_explain_names_dense_visits():
+    assert "visits every j" in ss.jit(lambda a, x: (a + x).sum(1)).explain(csr(M), M)
+
+
+def test_a_branch_on_data_is_refused():
+    with pytest.raises(TypeError, match=r"np\.where"):
+        ss.jit(lambda a: a if a.sum() > 0 else -a)(csr(M))
+
+
+KEYS = [
+    np.s_[1:],
+    np.s_[::2, 1:-1],
+    np.s_[..., ::-3],
+    np.s_[2],
+    np.s_[:, -1],
+    np.s_[3, 4],
+    np.s_[5:2],
+    np.s_[None, 1:4:2, None],
+]
+
+
+@pytest.mark.parametrize("format", ["csr", "dcsc", "coo", "bsr(2,2)", "dense,hashed", "dense"])
+def test_slices(format):
+    array = random_array(np.random.default_rng(0), (6, 7), np.dtype(float), 0.5)
+    tensor = ss.asarray(array, format=format)
+    for key in KEYS:
+        assert_same(tensor[key], array[key])
+    fused = ss.jit(lambda a: (a[1:][::2] * a[:-1:2] + 1)[:, 1:].sum(0))
+    assert_same(fused(tensor), fused(array))
+
+
+@pytest.mark.parametrize("formats", [("csr", "dense"), ("dense", "dcsr"), ("coo", "csc")])
+def test_convolution(formats):
+    rng = np.random.default_rng(0)
+    image, weights = (random_array(rng, s, np.dtype(float), 0.4) for s in ((9, 8), (3, 2)))
+
+    def convolve(image, weights):
+        windows = np.lib.stride_tricks.sliding_window_view(image, weights.shape)
+        return np.einsum("ijkl,kl->ij", windows[::2], weights)
+
+    tensors = [ss.asarray(array, format=format) for array, format in zip((image, weights), formats)]
+    assert_same(ss.jit(convolve)(*tensors), convolve(image, weights))
+
+
+@pytest.mark.parametrize("shape", [(7,), (4, 5), (3, 1, 4)])
+@pytest.mark.parametrize("fill", [0, 2])
+def test_argmin_and_argmax(shape, fill):
+    array = random_array(np.random.default_rng(fill), shape, np.dtype(float), 0.6) + fill
+    array.flat[-2] = np.nan if fill else -9
+    tensor = ss.asarray(array, format="csf", fill_value=fill)
+    for axis in (None, 0, -1):
+        assert_same(np.argmax(tensor, axis).to_numpy(), np.argmax(array, axis))
+        assert_same(tensor.argmin(axis).to_numpy(), np.argmin(array, axis))
+
+
+def test_argmax_sees_absent_entries_and_wide_offsets():
+    assert csr([[-4, 0, -2], [-1, -6, -3], [0, 0, 0]]).argmax(1).tolist() == [1, 0, 0]
+    assert ss.from_coords([[69999], [69999]], [1.0], (70000, 70000)).argmax().item() == 4899999999
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "dense,hashed"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda out, x: x - out,
+        lambda out, x: out * x + x,
+        lambda out, x: -(-np.maximum(x, -out) + x),
+    ],
+)
+def test_reductions_that_cannot_skip(format, step):
+    array = random_array(np.random.default_rng(1), (5, 40), np.dtype(float), 0.4)
+    with forced_threads(3):
+        for axis in (0, 1):
+            expected = functools.reduce(step, np.moveaxis(array, axis, 0), 1.0)
+            assert_same(
+                ss.operator(step).reduce(ss.asarray(array, format=format), axis, initial=1),
+                expected,
+            )
+
+
+def test_declared_algebra_skips_absent_entries(large):
+    a, s, _, _ = large
+    norm = ss.operator(
+        lambda a, b: np.sqrt(a * a + b**2), identity=0, associative=True, commutative=True
+    )
+    np.testing.assert_allclose(norm.reduce(a, 1).to_numpy(), np.sqrt((s * s).sum(1)))
+    harmonic = ss.operator(lambda a, b: np.where(a + b != 0, 2 * a * b / (a + b), 0), absorbing=0)
+    assert harmonic(a, a.T).nnz == (s * s.T).nnz
