@@ -41,6 +41,7 @@ _INSTRUCTIONS = {
     ops.RIGHT_SHIFT: ("", "ashr", "lshr", ""),
     ops.TRAILING_ZEROS: ("", "@cttz", "@cttz", ""),
     ops.LEADING_ZEROS: ("", "@ctlz", "@ctlz", ""),
+    ops.ONES: ("", "@ctpop", "@ctpop", ""),
     ops.EQUAL: ("icmp eq", "icmp eq", "icmp eq", "fcmp oeq"),
     ops.NOT_EQUAL: ("icmp ne", "icmp ne", "icmp ne", "fcmp une"),
     ops.LESS: ("icmp ult", "icmp slt", "icmp ult", "fcmp olt"),
@@ -166,6 +167,12 @@ class ValueWriter:
             return self.binary("xor", first, self.splat(_constant(-1, dtype), first.type.count))
         if op is ops.MULTIPLY and dtype.kind == "c":
             return self.complex_product(*args)
+        if op is ops.IMAGINARY:
+            return self.every_other(first, 1)
+        if op is ops.COMPLEX:
+            real, imaginary = map(self.as_vector, args)
+            picks = (i // 2 + i % 2 * real.type.count for i in range(2 * first.type.count))
+            return self.shuffle(real, picks, imaginary)
         instruction = _INSTRUCTIONS[op][min("biufc".index(dtype.kind), 3)]
         if instruction.startswith("@"):
             zero_is_defined = [zero(Type("i1"))] if instruction in ("@cttz", "@ctlz") else []

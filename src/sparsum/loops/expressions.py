@@ -193,7 +193,7 @@ def cast(value: Value, dtype: DTypeLike) -> Expr:
         return const(value, dtype)
     if value.dtype == dtype:
         return value
-    if isinstance(value, Const) and value.value in (0, 1):
+    if isinstance(value, Const) and value.value in (0, 1) and not np.signbit(value.value.real):
         return const(bool(value.value), dtype)
     widened = isinstance(value, Cast) and value.dtype == INDEX and dtype.kind in "iub"
     if widened and value.args[0].dtype == dtype:
@@ -246,7 +246,7 @@ def _fold(op: Operator, args: tuple[Expr, ...], dtype: DType) -> Expr | None:
     if not known:
         return None
     if len(known) == len(args) and args[0].dtype == INDEX and op in _EVALUATE:
-        return const(_EVALUATE[op](*known), dtype)
+        return const((_EVALUATE[op](*known) + 2**63) % 2**64 - 2**63, dtype)
     if len(args) == 1:
         return const(not known[0], BOOL) if op is ops.NOT and dtype == BOOL else None
     for fixed, other in (args, args[::-1]):

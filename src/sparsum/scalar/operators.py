@@ -85,3 +85,8 @@ QUOTIENT = Operator("quotient", "/")
 REMAINDER = Operator("remainder", "%")
 TRAILING_ZEROS = Operator("trailing_zeros")
 LEADING_ZEROS = Operator("leading_zeros")
+ONES = Operator("ones")  # The number of bits that are set.
+
+# Unlike the others, these give another type than they take.
+IMAGINARY = Operator("imaginary")
+COMPLEX = Operator("complex")
