@@ -57,3 +57,11 @@ class NotationError(SparsumError, ValueError):
 
 class ScheduleError(SparsumError, ValueError):
     """A schedule is malformed, or asks for loops that cannot compute the expression."""
+
+
+class MlirError(SparsumError, ValueError):
+    """MLIR text is malformed, or cannot be run. `line` and `column` count from 1, or are 0."""
+
+    def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
+        super().__init__(message)
+        self.line, self.column = line, column

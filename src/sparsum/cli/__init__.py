@@ -7,11 +7,11 @@ from pathlib import Path
 import sparsum as ss
 from sparsum import files
 from sparsum.array.tensor import data_of
-from sparsum.cli import taco
+from sparsum.cli import opt, taco
 from sparsum.cli.info import describe
 from sparsum.compiler import STAGES
 from sparsum.eager.picture import spy
-from sparsum.errors import ArgumentError
+from sparsum.errors import ArgumentError, MlirError
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -22,6 +22,9 @@ def main(argv: list[str] | None = None) -> int:
         else:
             arguments = _parser().parse_args(argv)
             arguments.run(arguments)
+    except MlirError as error:
+        print(error if error.line else f"sparsum: {error}", file=sys.stderr)
+        return 1
     except (ss.SparsumError, OSError) as error:
         print(f"sparsum: error: {error}", file=sys.stderr)
         return 1
@@ -59,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     info.add_argument("file")
     info.add_argument("--spy", metavar="PNG", type=Path, help="also draw where the entries are")
     info.set_defaults(run=_info)
+    opt.add_parser(commands)
     commands.add_parser("taco", help="take TACO's command line; see sparsum taco -help")
     return parser
 
