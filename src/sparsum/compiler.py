@@ -1,6 +1,6 @@
 """The pipeline, from a definition to a call, as one flat list of stages.
 
-graph -> nest -> loops -> vector -> llvm -> asm, or from loops to c
+graph -> nest -> loops -> vector -> llvm -> asm, or from loops to c, or from vector to mlir
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from sparsum.backend import c, llvm, machine
+from sparsum.backend import c, llvm, machine, mlir
 from sparsum.backend.target import Target, host
 from sparsum.errors import ArgumentError
 from sparsum.formats.format import Format
@@ -35,7 +35,7 @@ from sparsum.schedule.commands import Schedule
 from sparsum.schedule.nest import FindDuplicates, Job, Nest, Sort
 from sparsum.vectorize import vectorize
 
-STAGES = ("graph", "nest", "loops", "vector", "c", "llvm", "asm")
+STAGES = ("graph", "nest", "loops", "vector", "c", "mlir", "llvm", "asm")
 
 # Whether kernels check every access, as they do while a level is being tested.
 checks_bounds = ContextVar("checks_bounds", default=False)
@@ -45,6 +45,11 @@ def vector_loops(job: Job, target: Target, checked: bool = False) -> Kernel:
     kernel = vectorize(lower(job, checked), target.masked_memory)
     verify(kernel)
     return kernel
+
+
+def mlir_loops(job: Job, target: Target) -> Kernel:
+    kernel = lower(job)
+    return vectorize(kernel, target.masked_memory) if mlir.has_vectors_for(kernel) else kernel
 
 
 def executable(job: Job) -> Executable:
@@ -139,7 +144,7 @@ class Program:
         texts = [_show(step.job, stage, self.target) for step in steps]
         if len(steps) == 1:
             return texts[0]
-        comment = {"llvm": ";", "c": "//"}.get(stage, "#")
+        comment = {"llvm": ";", "c": "//", "mlir": "//"}.get(stage, "#")
         titles = (", ".join(map(operand_name, step.operands)) for step in steps)
         return "\n\n".join(
             f"{comment} step {number}, on {title}\n{text}"
@@ -205,6 +210,8 @@ def _show(job: Nest | Sort | Settle | Relayout, stage: str, target: Target) -> s
         return _show(job.merge, stage, target)
     if stage == "c":
         return c.PRELUDE + "\n" + c.function("kernel", lower(job))
+    if stage == "mlir":
+        return "module {\n" + mlir.function("kernel", mlir_loops(job, target)) + "\n}"
     if stage == "loops":
         return printer.show(lower(job))
     kernel = vector_loops(job, target)

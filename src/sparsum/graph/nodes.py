@@ -6,7 +6,7 @@ Each has a value and a *pattern*, the points where it is stored. Elsewhere it is
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TypeAlias, TypeVar
 
@@ -125,6 +125,43 @@ class Reduce(Node):
 
 
 @dataclass(frozen=True)
+class Gather(Node):
+    """An element of the dense operand that its first argument accesses, at the coordinates that
+    the others compute. Outside the operand it is zero."""
+
+    def __str__(self) -> str:
+        return f"{operand_name(self.accesses[0].operand)}[{', '.join(map(str, self.args[1:]))}]"
+
+
+@dataclass(frozen=True)
+class Carried(Node):
+    """The value so far of one variable of the `Recurrence` around it."""
+
+    number: int
+
+    def __str__(self) -> str:
+        return f"carried{self.number}"
+
+
+@dataclass(frozen=True)
+class Advance(Node):
+    """Where its first argument is stored, the others become the carried values. It is then true."""
+
+    def __str__(self) -> str:
+        return f"(carry {', '.join(map(str, self.args[1:]))} at {self.args[0]})"
+
+
+@dataclass(frozen=True)
+class Recurrence(Node):
+    """A reduction with no algebra. Variables start as the later arguments, and the first, which is
+    an `Advance` inside one `Reduce` for each index, updates them. The value is the first variable's.
+    """
+
+    def __str__(self) -> str:
+        return f"(from {', '.join(map(str, self.args[1:]))}: {self.args[0]})"
+
+
+@dataclass(frozen=True)
 class Definition:
     """The tensor whose element at `indices` is `value`.
 
@@ -165,6 +202,13 @@ def combine(op: Operator, args: Sequence[Node]) -> Node:
 
 def total(node: Node, indices: Sequence[Index], op: Operator = ADD) -> Node:
     return Reduce(node.dtype, (node,), tuple(indices), op) if indices else node
+
+
+def renumbered(node: Node, numbers: Sequence[int]) -> Node:
+    """`node` with each operand numbered by its place in `numbers`."""
+    if isinstance(node, Access):
+        return replace(node, operand=numbers.index(node.operand))
+    return replace(node, args=tuple(renumbered(arg, numbers) for arg in node.args))
 
 
 def support(

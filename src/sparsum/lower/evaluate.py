@@ -1,11 +1,24 @@
 """The value of an expression at one point, and whether it is stored there."""
 
 import operator
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 from sparsum import loops as ir
-from sparsum.graph.nodes import Access, Convert, Fill, Map, Node, Nonzero, Pattern
+from sparsum.graph.nodes import (
+    Access,
+    Advance,
+    Carried,
+    Convert,
+    Fill,
+    Gather,
+    Map,
+    Node,
+    Nonzero,
+    Pattern,
+    Recurrence,
+)
 from sparsum.loops import functions
 from sparsum.lower.iterate import iterate
 from sparsum.lower.scope import Scope
@@ -40,6 +53,13 @@ def _evaluate(node: Node, scope: Scope) -> Term:
         return Term(scope.values[node], scope.present(node), True)
     if isinstance(node, Fold):
         return _fold(node, scope)
+    if isinstance(node, Carried):
+        return Term(scope.carried[node.number], ir.TRUE, True)
+    if isinstance(node, Recurrence):
+        seeds = (_evaluate(seed, scope).or_zero() for seed in node.args[1:])
+        carried = [ir.var("carried", seed) for seed in seeds]
+        steps = _evaluate(node.args[0], replace(scope, carried=carried))
+        return Term(carried[0], steps.present, True)
     terms = [_evaluate(arg, scope) for arg in node.args]
     first = terms[0]
     match node:
@@ -52,6 +72,14 @@ def _evaluate(node: Node, scope: Scope) -> Term:
             return Term(first.value, ir.let("nonzero", first.present & nonzero), False)
         case Fill():
             return Term(ir.select(first.present, first.value, terms[1].value), first.present, True)
+        case Gather():
+            element = _gather(node.accesses[0], [term.or_zero() for term in terms[1:]], scope)
+            return Term(element, ir.TRUE, True)
+        case Advance():
+            values = [ir.let("next", term.or_zero()) for term in terms[1:]]
+            for variable, value in zip(scope.carried, values, strict=True):
+                ir.assign(variable, value, first.present)
+            return Term(ir.TRUE, first.present, False)
         case Map(op=op):
             leads, intersects = node.leading()
             # What must be present needs no zero. An absent factor makes a product absent, even
@@ -67,6 +95,15 @@ def _evaluate(node: Node, scope: Scope) -> Term:
                 node.leads is None and not needed,
             )
     raise NotImplementedError(node)
+
+
+def _gather(access: Access, coordinates: list[ir.Expr], scope: Scope) -> ir.Expr:
+    array, coordinates = scope.dense[access], [ir.let("at", at) for at in coordinates]
+    inside = ((0 <= at) & (at < size) for at, size in zip(coordinates, array.shape, strict=True))
+    zero = ir.const(0, access.dtype)
+    return ir.provided(
+        reduce(operator.and_, inside, ir.TRUE), lambda: array.load(coordinates), zero
+    )
 
 
 def _fold(fold: Fold, scope: Scope) -> Term:

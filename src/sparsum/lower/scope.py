@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -52,6 +52,7 @@ class Scope:
     coordinates: Mapping[Variable, ir.Expr] = field(default_factory=dict)
     paths: Mapping[Access, Path] = field(default_factory=dict)
     values: Mapping[Access, ir.Expr] = field(default_factory=dict)
+    carried: Sequence[ir.Var] = ()
 
     def present(self, access: Access) -> ir.Expr:
         return self.paths[access].present if access in self.paths else ir.TRUE

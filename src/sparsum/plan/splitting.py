@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sparsum.formats.format import Format
 from sparsum.graph import nodes
-from sparsum.graph.nodes import PINNED, Access, Definition, Index, Map, Node, Reduce
+from sparsum.graph.nodes import PINNED, Definition, Index, Map, Node, Reduce
 from sparsum.plan.problem import Operand, Problem
 from sparsum.scalar.operators import ADD, MULTIPLY
 
@@ -85,13 +85,7 @@ def _part(
     format: Format,
 ) -> Part:
     numbers = tuple(dict.fromkeys(a.operand for factor in factors for a in factor.accesses))
-
-    def renumbered(node: Node) -> Node:
-        if isinstance(node, Access):
-            return replace(node, operand=numbers.index(node.operand))
-        return replace(node, args=tuple(map(renumbered, node.args)))
-
-    value = nodes.total(nodes.combine(MULTIPLY, list(map(renumbered, factors))), summed)
+    value = nodes.total(nodes.renumbered(nodes.combine(MULTIPLY, factors), numbers), summed)
     used = dict.fromkeys((*indices, *_indices(factors), *summed))
     problem = replace(
         whole,

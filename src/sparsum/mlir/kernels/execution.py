@@ -1,0 +1,151 @@
+"""Runs a structured operation. It is imported once, and each call only looks its stages up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from sparsum.eager import conversions, dispatch
+from sparsum.eager.operands import Broadcast, Content
+from sparsum.eager.operations import Request
+from sparsum.elements.element import numpy_type
+from sparsum.formats.format import Format
+from sparsum.formats.splat import Steps
+from sparsum.formats.storage import Storage
+from sparsum.formats.types import SparseType
+from sparsum.mlir.kernels.indexing import Loops, Shapes, Structured
+from sparsum.mlir.kernels.recipe import Recipe
+from sparsum.mlir.kernels.stages import Counter, Literal, Source, Stage, Volume
+from sparsum.mlir.syntax import error_at
+from sparsum.scalar.dtypes import INDEX
+
+Values = Callable[[SSAValue], Any]
+
+_COUNTER = Broadcast(Steps(np.array([0, 1], INDEX), 1), (1,), (0,))
+
+
+def run(op: Operation, values: Values) -> list[Any]:
+    """The results of a `linalg` operation. One on memrefs writes to them, and has none."""
+    return _kernel(op).run(values)
+
+
+@lru_cache(4096)
+def _kernel(op: Operation) -> _Kernel:
+    if not isinstance(op, Structured):
+        raise error_at(op, f"{op.name} is not supported")
+    return _Kernel(op)
+
+
+class _Kernel:
+    def __init__(self, op: Structured) -> None:
+        self.op, self.operands, self.outputs = op, tuple(op.operands), tuple(op.outputs)
+        loops = Loops(op)
+        self.runs = lru_cache(256)(loops.check)
+        self.recipe = lru_cache(lambda splats, zeros: Recipe(op, splats, zeros))
+        # Only a reduction gains from knowing that an array is zero, which takes a pass to see.
+        maps = zip(op.outputs, loops.maps[len(op.inputs) :], strict=True)
+        self.reductions = {out for out, map in maps if len(map.used_dims()) < map.num_dims}
+
+    def run(self, values: Values) -> list[Any]:
+        given = {value: values(value) for value in self.operands}
+        shapes = tuple([given[value].shape for value in self.operands])
+        if self.runs(shapes):
+            splats = tuple([value for value, data in given.items() if _is_splat(data)])
+            zeros = tuple([out for out in self.outputs if self._is_zero(out, given[out])])
+            recipe = self.recipe(splats, zeros)
+            call = _Call(recipe, shapes, values, given, splats)
+            results = [call.result(stage) for stage in recipe.results]
+        else:
+            results = [_copy(given[out]) for out in self.outputs]
+        if self.op.results:
+            return results
+        for out, result in zip(self.outputs, results, strict=True):
+            np.copyto(given[out], conversions.dense(result, given[out].dtype))
+        return []
+
+    def _is_zero(self, out: SSAValue, data: Content) -> bool:
+        if isinstance(data, Storage):
+            return not data.counts[-1]
+        array = data.base if isinstance(data, Broadcast) else data
+        if out not in self.reductions or not isinstance(array, np.ndarray):
+            return False
+        if any(array.flat[0].tobytes()):
+            return False
+        return not np.count_nonzero(array.ravel("K").view(np.uint8))
+
+
+def _is_splat(data: Any) -> bool:
+    return isinstance(data, Broadcast) and not data.base.ndim
+
+
+def _copy(data: Content) -> Content:
+    return data.copy() if isinstance(data, np.ndarray) else data
+
+
+class _Call:
+    def __init__(
+        self,
+        recipe: Recipe,
+        shapes: Shapes,
+        values: Values,
+        given: dict[SSAValue, Any],
+        splats: tuple[SSAValue, ...],
+    ) -> None:
+        self.loops, self.shapes, self.values = recipe.loops, shapes, values
+        self.given, self.splats = given, splats
+        self.computed: dict[Stage, Content] = {}
+
+    def result(self, stage: Stage) -> Content:
+        """A dense result that is the same everywhere stays one element."""
+        if not stage.is_splat:
+            return self.compute(stage)
+        element = self.compute(stage.one_element)
+        assert isinstance(element, np.ndarray)
+        return Broadcast(element, _shape(stage, self.loops, self.shapes), ())
+
+    def compute(self, stage: Stage) -> Content:
+        if stage.blank and not stage.format.is_dense:
+            nothing = _no_entries(stage, _shape(stage, self.loops, self.shapes))
+            return conversions.convert(nothing, stage.format, stage.element)
+        operands = [self.operand(source) for source in stage.sources]
+        if stage.is_given:
+            return np.array(operands[0], numpy_type(stage.element))
+        return dispatch.run(_request, operands, stage, self.loops, self.shapes)
+
+    def operand(self, source: Source) -> Content:
+        if isinstance(source, SSAValue):
+            data = self.given[source] if source in self.given else self.values(source)
+            if isinstance(data, Broadcast):
+                return data.base if source in self.splats else conversions.dense(data, data.dtype)  # type: ignore[return-value]
+            return data if isinstance(data, Storage) else np.asarray(data)
+        if isinstance(source, Literal):
+            return source.array
+        if isinstance(source, Counter):
+            return _COUNTER
+        if isinstance(source, Volume):
+            volume = math.prod(self.loops.extents[index](self.shapes) for index in source.indices)
+            return np.array(min(volume, 2**63 - 1))
+        if source not in self.computed:
+            self.computed[source] = self.compute(source)
+        return self.computed[source]
+
+
+def _shape(stage: Stage, loops: Loops, shapes: Shapes) -> tuple[int, ...]:
+    return tuple([loops.extents[index](shapes) for index in stage.definition.indices])
+
+
+def _no_entries(stage: Stage, shape: tuple[int, ...]) -> Storage:
+    dtype = stage.definition.value.dtype
+    type = SparseType.fitting(Format("coo").for_rank(len(shape)), dtype, shape, 0)
+    arrays = [np.zeros(2, type.positions), *(np.zeros(0, type.coordinates) for _ in shape)]
+    return Storage(type, shape, arrays, np.zeros(0, dtype), [0] * len(shape))
+
+
+def _request(_: object, stage: Stage, loops: Loops, shapes: Shapes) -> Request:
+    extents = {index: loops.extents[index](shapes) for index in stage.indices}
+    return Request(stage.definition, extents, stage.format, loops.op.name, stage.element)

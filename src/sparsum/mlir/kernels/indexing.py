@@ -1,0 +1,155 @@
+"""The loops of a structured operation, and its affine maps as indices and links."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation as Structured
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr
+from xdsl.ir.affine import AffineBinaryOpKind as Kind
+
+from sparsum import loops as ir
+from sparsum.eager import subscripts
+from sparsum.formats.maps import Link
+from sparsum.graph.nodes import PINNED, Index
+from sparsum.mlir.syntax import error_at
+
+# The shape of each operand of the operation, in numbers or in traced values.
+Shapes: TypeAlias = Sequence[Sequence[Any]]
+
+
+class Linear(NamedTuple):
+    """`constant` plus each loop times its item of `steps`."""
+
+    steps: dict[int, int]
+    constant: int
+
+    def span(self, extents: Sequence[int]) -> tuple[int, int]:
+        """The least and the greatest value."""
+        ends = [step * (extents[loop] - 1) for loop, step in self.steps.items()]
+        least, most = (sum(pick(end, 0) for end in ends) for pick in (min, max))
+        return self.constant + least, self.constant + most
+
+
+def linear(expr: AffineExpr) -> Linear | None:
+    if isinstance(expr, AffineDimExpr):
+        return Linear({expr.position: 1}, 0)
+    if isinstance(expr, AffineConstantExpr):
+        return Linear({}, expr.value)
+    assert isinstance(expr, AffineBinaryOpExpr)
+    a, b = linear(expr.lhs), linear(expr.rhs)
+    if a is None or b is None:
+        return None
+    if expr.kind is Kind.Add:
+        steps = {loop: a.steps.get(loop, 0) + b.steps.get(loop, 0) for loop in a.steps | b.steps}
+        return Linear(steps, a.constant + b.constant)
+    if expr.kind is not Kind.Mul or (a.steps and b.steps):
+        return None
+    steps, factor = (a.steps, b.constant) if a.steps else (b.steps, a.constant)
+    return Linear({loop: step * factor for loop, step in steps.items()}, a.constant * b.constant)
+
+
+def _floor(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return a // b - ir.cast(a % b < 0, a.dtype)
+
+
+_TRACED: dict[Kind, Callable[[ir.Expr, ir.Expr], ir.Expr]] = {
+    Kind.Add: operator.add,
+    Kind.Mul: operator.mul,
+    Kind.FloorDiv: _floor,
+    Kind.CeilDiv: lambda a, b: -_floor(-a, b),
+    Kind.Mod: lambda a, b: a - _floor(a, b) * b,
+}
+
+
+def traced(expr: AffineExpr, loops: Mapping[int, ir.Expr]) -> ir.Expr:
+    if isinstance(expr, AffineDimExpr):
+        return loops[expr.position]
+    if isinstance(expr, AffineConstantExpr):
+        return ir.const(expr.value)
+    assert isinstance(expr, AffineBinaryOpExpr)
+    return ir.let("affine", _TRACED[expr.kind](traced(expr.lhs, loops), traced(expr.rhs, loops)))
+
+
+class Loops:
+    """`indices` has one for each loop. `extents` has those and all that are made on the way, each
+    as a function of the shapes."""
+
+    def __init__(self, op: Structured) -> None:
+        self.op, self.maps = op, [attribute.data for attribute in op.get_indexing_maps()]
+        self.indices = subscripts.names(self.maps[0].num_dims)
+        self.extents: dict[Index, Callable[[Shapes], Any]] = {}
+        self.links: dict[Index, Link] = {}
+        if any(map.num_symbols for map in self.maps):
+            raise error_at(op, "an indexing map cannot have symbols")
+        self.dimensions = [
+            (number, axis, expr)
+            for number, map in enumerate(self.maps)
+            for axis, expr in enumerate(map.results)
+        ]
+        for loop, index in enumerate(self.indices):
+            bounds = [(n, axis) for n, axis, e in self.dimensions if e == AffineDimExpr(loop)]
+            if not bounds:
+                raise error_at(op, f"no operand has a dimension that gives the extent of d{loop}")
+            self.along(index, *bounds[0])
+
+    def along(self, index: Index, number: int, axis: int) -> Index:
+        """Makes `index` as long as a dimension of an operand."""
+        self.extents[index] = lambda shapes: shapes[number][axis]
+        return index
+
+    def subscripts(self, number: int) -> tuple[Index, ...] | None:
+        """The indices of an operand, or None if links cannot express its map."""
+        forms = [linear(expr) for expr in self.maps[number].results]
+        usable = [f for f in forms if f and sum(step < 0 for step in f.steps.values()) < 2]
+        if len(usable) < len(forms):
+            return None
+        return tuple(self._linked(form, number, axis) for axis, form in enumerate(usable))
+
+    def _linked(self, form: Linear, number: int, axis: int) -> Index:
+        """A link adds one scaled index to another, so a longer sum takes a chain of them."""
+        terms = [(step, self.indices[loop]) for loop, step in form.steps.items() if step]
+        terms.sort(key=lambda term: (term[0] < 0, term[0]))
+        if [step for step, _ in terms] == [1] and not form.constant:
+            return terms[0][1]
+        window = terms.pop(0)[1] if len(terms) > 1 and terms[0][0] == 1 else PINNED
+        *inner, (step, index) = terms or [(1, PINNED)]
+        for inner_step, inner_index in inner:
+            window = self._partial_sum(inner_step, inner_index, window)
+        source = self.along(f"at{number}_{axis}", number, axis)
+        return self._link(source, form.constant, step, index, window)
+
+    def _partial_sum(self, step: int, index: Index, window: Index) -> Index:
+        source = f"{window}_{step}{index}"
+        count, width = self.extents[index], self.extents.get(window, lambda _: 1)
+        self.extents[source] = lambda shapes: step * (count(shapes) - 1) + width(shapes)
+        return self._link(source, 0, step, index, window)
+
+    def _link(self, source: Index, start: int, step: int, index: Index, window: Index) -> Index:
+        self.links[source] = link = Link(source, index, step, window, f"{source}_start")
+        self.extents[link.offset] = lambda _: start
+        return source
+
+    def links_of(self, indices: Sequence[Index]) -> tuple[Link, ...]:
+        """The links on which these indices depend."""
+        own = [self.links[index] for index in indices if index in self.links]
+        return tuple(
+            dict.fromkeys(k for link in own for k in (*self.links_of([link.window]), link))
+        )
+
+    def check(self, shapes: Shapes) -> bool:
+        """Whether the loops run at all. It raises if they would leave an operand."""
+        extents = [self.extents[index](shapes) for index in self.indices]
+        for number, axis, expr in self.dimensions:
+            size, place = shapes[number][axis], f"dimension {axis} of operand {number}"
+            if isinstance(expr, AffineDimExpr) and size != extents[expr.position]:
+                extent = extents[expr.position]
+                raise error_at(self.op, f"{place} has size {size}, but {expr} goes to {extent}")
+            if all(extents) and (form := linear(expr)):
+                least, most = form.span(extents)
+                if least < 0 or most >= size:
+                    reach = f"{expr} reaches {least if least < 0 else most}"
+                    raise error_at(self.op, f"{place} has size {size}, but {reach}")
+        return all(extents)
