@@ -5,7 +5,7 @@ from typing import Any
 import numpy as _np
 
 from sparsum import loops as ir
-from sparsum import testing
+from sparsum import mlir, testing
 from sparsum.array import namespace as _namespace
 from sparsum.array.custom import operator
 from sparsum.array.functions import (
@@ -93,6 +93,7 @@ __all__ = [
     "max",
     "mean",
     "min",
+    "mlir",
     "operator",
     "packed_bool",
     "prod",

@@ -270,6 +270,12 @@ class _Writer:
             return f"__builtin_ctzll({args[0]})"
         if op is ops.LEADING_ZEROS:
             return f"({args[0]} ? __builtin_clzll({args[0]}) : 64)"
+        if op is ops.ONES:
+            return f"__builtin_popcountll({args[0]})"
+        if op is ops.COMPLEX:
+            return f"__builtin_complex({', '.join(args)})"
+        if op is ops.IMAGINARY:
+            return f"__imag__({args[0]})"
         if name := op.library or _FUNCTIONS.get(op):
             return f"{name}{'f' * (dtype.itemsize == 4)}({', '.join(args)})"
         symbol = "!" if op is ops.NOT and dtype == BOOL else op.symbol

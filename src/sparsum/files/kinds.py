@@ -4,7 +4,8 @@ import gzip
 import operator
 import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -44,8 +45,23 @@ def read(path: StrPath, shape: Iterable[int] | None = None) -> Entries | Array:
     """
     path = Path(path)
     kind = _kind(path)
-    try:
+    with _unzipping(path):
         return kind.read(Source(path, kind.comment), None if shape is None else _as_shape(shape))
+
+
+def read_as_listed(path: StrPath) -> tuple[Entries | Array, str]:
+    """As `read`, with the file's symmetry. The entries that this implies are left out."""
+    path = Path(path)
+    if (kind := _kind(path)) is not KINDS[".mtx"]:
+        return read(path), "general"
+    with _unzipping(path):
+        return matrix_market.read_as_listed(Source(path, kind.comment))
+
+
+@contextmanager
+def _unzipping(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise FileError(f"{path}: truncated or corrupt gzip data ({error})") from error
 

@@ -22,7 +22,7 @@ class Banner(NamedTuple):
     symmetry: str
 
 
-def read(source: Source, shape: Shape | None) -> Entries | Array:
+def read(source: Source, shape: Shape | None, mirror: bool = True) -> Entries | Array:
     form, field, symmetry = _banner(source)
     line = next(source.lines(), None)
     if line is None:
@@ -39,7 +39,11 @@ def read(source: Source, shape: Shape | None) -> Entries | Array:
         return _read_array(Body(source, line.number, 0, field), stated, symmetry)
     body = Body(source, line.number, 2, field)
     entries = Entries(*body.read(sizes[2], stated), stated)
-    return entries if symmetry == "general" else mirror_entries(body, entries, symmetry)
+    return mirror_entries(body, entries, symmetry) if mirror and symmetry != "general" else entries
+
+
+def read_as_listed(source: Source) -> tuple[Entries | Array, str]:
+    return read(source, None, mirror=False), _banner(source).symmetry
 
 
 def _read_array(body: Body, shape: Shape, symmetry: str) -> Array:

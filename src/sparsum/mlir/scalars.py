@@ -41,14 +41,24 @@ def trace(op: Operation, args: Sequence[ir.Expr]) -> list[ir.Expr]:
 
 def evaluate(op: Operation, args: Sequence[Any]) -> list[Any]:
     """The results of `op` for NumPy scalars, or for each element of arrays."""
+    return evaluator(op)(args)
+
+
+def evaluator(op: Operation) -> Callable[[Sequence[Any]], list[Any]]:
     names = [ir.Var(dtype_of(type), 1, (), "x") for type in op.operand_types]
+    dtypes = [numpy_type(types.element_of(get_element_type_or_self(t))) for t in op.result_types]
     with ir.trace() as body:
         results = trace(op, names)
-    values = evaluate_loops(body, results, dict(zip(names, args, strict=True)))
-    return [
-        np.asarray(value).astype(numpy_type(types.element_of(get_element_type_or_self(type))))[()]
-        for value, type in zip(values, op.result_types, strict=True)
-    ]
+
+    def run(args: Sequence[Any]) -> list[Any]:
+        values = evaluate_loops(body, results, dict(zip(names, args, strict=True)))
+        return [value.astype(dtype)[()] for value, dtype in zip(values, dtypes, strict=True)]
+
+    return run
+
+
+def is_scalar_constant(op: Operation) -> bool:
+    return op.name in _CONSTANTS and not isinstance(op.result_types[0], builtin.ShapedType)
 
 
 def dtype_of(type: Attribute) -> DType:
@@ -95,7 +105,7 @@ def _fit(x: ir.Expr, type: Attribute) -> ir.Expr:
         return ir.cast(x, dtype) << spare >> spare
     if isinstance(element, ElementType):
         x = _to_odd(ir.let("x", x)) if x.dtype != dtype else x
-        return ir.cast(element.decode(_code(element, x)), dtype)
+        return ir.cast(element.decode(code_of(element, x)), dtype)
     return ir.cast(x, dtype)
 
 
@@ -107,7 +117,7 @@ def _to_odd(x: ir.Expr) -> ir.Expr:
     return ir.bitcast(bits | ir.cast(near != x, np.uint32), np.float32)
 
 
-def _code(element: ElementType, x: ir.Expr) -> ir.Expr:
+def code_of(element: ElementType, x: ir.Expr) -> ir.Expr:
     code = ir.cast(element.encode(ir.let("x", x)), np.uint64 if element.bits > 32 else np.uint32)
     return ir.let("code", code & 2**element.bits - 1)
 
@@ -135,7 +145,7 @@ def _bitcast(op: Operation, x: ir.Expr) -> ir.Expr:
         real, imaginary = (ir.cast(ir.bitcast(p, np.uint32), UINT64) for p in cx.parts(x))
         x = real | imaginary << 32
     elif isinstance(element := types.element_of(source), ElementType) and x.dtype.kind == "f":
-        x = _code(element, x)
+        x = code_of(element, x)
     elif x.dtype.kind == "f":
         x = ir.bitcast(x, f"u{x.dtype.itemsize}")
     dtype, element = dtype_of(target), types.element_of(target)
@@ -274,13 +284,11 @@ _IN_THE_C_LIBRARY = (
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh erf erfc exp exp2 expm1 fma "
     "log log10 log1p log2 round sin sinh tan tanh"
 )
+_CONSTANTS = ("arith.constant", "complex.constant")
 _COMPLEX = "abs angle atan2 conj cos exp expm1 log log1p pow rsqrt sign sin sqrt tan tanh"
 
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(
-        ("arith.constant", "complex.constant"),
-        lambda op: constant(op.properties["value"], op.result_types[0]),
-    ),
+    **dict.fromkeys(_CONSTANTS, lambda op: constant(op.properties["value"], op.result_types[0])),
     "arith.addi": _as_signed(operator.add),
     "arith.subi": _as_signed(operator.sub),
     "arith.muli": _as_signed(operator.mul),

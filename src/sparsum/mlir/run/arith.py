@@ -1,0 +1,101 @@
+"""Constants, the operations of arith, math and complex, affine expressions, and linalg."""
+
+from functools import reduce
+
+import numpy as np
+from xdsl.dialects.builtin import VectorType
+from xdsl.ir import Operation
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineSymExpr,
+)
+
+from sparsum.eager import conversions
+from sparsum.eager.operands import Broadcast
+from sparsum.mlir import kernels, scalars, types
+from sparsum.mlir.run import host, sparse
+from sparsum.mlir.run.attributes import attribute, format_of, is_tensor, setting
+from sparsum.mlir.run.machine import Machine, Value, Values, handles, unsupported
+from sparsum.scalar.dtypes import Array
+
+
+@handles("arith", "math", "complex", traceable=True)
+def _scalar(m: Machine, op: Operation, *args: Value) -> Values:
+    if not scalars.knows(op) or any(map(is_tensor, op.operand_types)):
+        raise unsupported(op)
+    return list(m.compute(op, args))
+
+
+@handles("arith.select", traceable=True)
+def _select(m: Machine, op: Operation, condition: Value, *choices: Value) -> Values:
+    """One condition can choose between values of any type."""
+    if isinstance(op.operand_types[0], VectorType):
+        return _scalar(m, op, condition, *choices)
+    return list(m.branch(condition, lambda: choices[:1], lambda: choices[1:]))
+
+
+@handles("arith.constant", traceable=True)
+def _constant(m: Machine, op: Operation) -> Value:
+    (type,) = op.result_types
+    if is_tensor(type):
+        return m.from_host(lambda host: host.program.note(sparse.constant, op))
+    if isinstance(type, VectorType):
+        return m.vector(type, m.program.note(_elements, op).__getitem__)
+    return _scalar(m, op)
+
+
+def _elements(op: Operation) -> Array:
+    return types.array_of(attribute(op, "value"))
+
+
+@handles("linalg")
+def _kernel(m: Machine, op: Operation, *args: Value) -> Values:
+    for buffer in args[len(getattr(op, "inputs", args)) :] if not op.results else ():
+        host.writable(buffer)
+    given = dict(zip(op.operands, args, strict=True))
+    results = kernels.run(op, lambda v: _as_splat(given[v] if v in given else m.operand(v)))
+    return [
+        conversions.view(result)
+        if isinstance(result, Broadcast) and not format_of(type)
+        else result
+        for result, type in zip(results, op.result_types, strict=True)
+    ]
+
+
+def _as_splat(value: Value) -> Value:
+    repeated = isinstance(value, np.ndarray) and value.size > 1 and not any(value.strides)
+    if not repeated or value.flags.writeable:
+        return value
+    return Broadcast(value.flat[:1].reshape(()), value.shape, ())
+
+
+def affine(m: Machine, expression: AffineExpr, dims: Values, symbols: Values = ()) -> Value:
+    match expression:
+        case AffineConstantExpr(value):
+            return m.convert(value)
+        case AffineDimExpr(position):
+            return dims[position]
+        case AffineSymExpr(position):
+            return symbols[position]
+    assert isinstance(expression, AffineBinaryOpExpr)
+    a, b = (affine(m, side, dims, symbols) for side in (expression.lhs, expression.rhs))
+    if expression.kind in (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul):
+        return m.convert(a + b if expression.kind is AffineBinaryOpKind.Add else a * b)
+    m.require(b > 0, "an affine expression divides by a number that is not positive")
+    # The host's remainder takes the divisor's sign, and a trace's the dividend's.
+    remainder = m.convert((a % b + b) % b)
+    if expression.kind is AffineBinaryOpKind.Mod:
+        return remainder
+    rounds_up = expression.kind is AffineBinaryOpKind.CeilDiv
+    return m.convert((a - remainder) // b + m.convert((remainder != 0) & rounds_up))
+
+
+@handles("affine.apply", "affine.min", "affine.max", traceable=True)
+def _apply(m: Machine, op: Operation, *args: Value) -> Value:
+    map = setting(op, "map")
+    results = (affine(m, e, args[: map.num_dims], args[map.num_dims :]) for e in map.results)
+    return reduce(np.minimum if op.name == "affine.min" else np.maximum, results)

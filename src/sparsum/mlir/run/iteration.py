@@ -1,0 +1,237 @@
+"""Loops over stored entries: `foreach`, `iterate` and `coiterate`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import and_, or_
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Attribute, Operation
+
+from sparsum.formats.maps import Variable
+from sparsum.mlir.run import layout, sparse
+from sparsum.mlir.run.attributes import format_of, rank_of, setting, split
+from sparsum.mlir.run.layout import Tier, Tree
+from sparsum.mlir.run.machine import Machine, Value, Values, handles, unsupported
+
+_END = np.int64(2**63 - 1)
+
+
+class Run(NamedTuple):
+    """An iterator: the positions of one coordinate, which are several only in a COO level."""
+
+    start: Value
+    stop: Value
+
+
+class Space(NamedTuple):
+    """So many `tiers` under the positions of a `parent`."""
+
+    tiers: Sequence[Tier]
+    parent: Run
+
+
+def _tree(m: Machine, tensor: Value, type: Attribute) -> Tree:
+    format = m.program.note(sparse.encoded_format, type)
+    tree: Tree = m.derive(tensor, lambda data: layout.tree(data, format))
+    return tree
+
+
+def _children(m: Machine, tier: Tier, parent: Run) -> Run:
+    if tier.starts is None:
+        return Run(m.convert(parent.start * tier.width), m.convert(parent.stop * tier.width))
+    start, stop = m.load(tier.starts, [parent.start]), m.load(tier.stops, [parent.stop - 1])
+    return Run(m.convert(start), m.convert(stop))
+
+
+def _coordinate(m: Machine, tier: Tier, children: Run, position: Value) -> Value:
+    if tier.coordinates is None:
+        return position - children.start
+    return m.convert(m.load(tier.coordinates, [position]))
+
+
+def _head(m: Machine, tier: Tier, children: Run, position: Value) -> Value:
+    """The coordinate at a position, or one above all others past the last."""
+    read = lambda: [_coordinate(m, tier, children, position)]  # noqa: E731
+    return m.branch(position < children.stop, read, lambda: [_END])[0]
+
+
+def _run_at(m: Machine, tier: Tier, children: Run, position: Value, coordinate: Value) -> Run:
+    if tier.unique:
+        return Run(position, position + 1)
+    (stop,) = m.repeat(
+        [position + 1],
+        lambda at: (_head(m, tier, children, at[0]) == coordinate, at),
+        lambda at: [at[0] + 1],
+    )
+    return Run(position, stop)
+
+
+def _walk(
+    m: Machine, space: Space, carried: Values, body: Callable[[Values, Run, Values], Values]
+) -> Values:
+    """Runs `body(coordinates, iterator, carried)` for each point, in the order of storage."""
+    if not space.tiers:
+        return body((), space.parent, carried)
+    tier, *below = space.tiers
+    children = _children(m, tier, space.parent)
+
+    def visit(position: Value, carried: Values) -> Values:
+        coordinate = _coordinate(m, tier, children, position)
+        run = _run_at(m, tier, children, position, coordinate)
+        inner = _walk(m, Space(below, run), carried, lambda c, *rest: body((coordinate, *c), *rest))
+        return [run.stop, *inner]
+
+    if tier.unique:
+        return m.count(*children, carried, lambda at, carried: visit(at, carried)[1:])
+    return m.repeat(
+        [children.start, *carried],
+        lambda s: (s[0] < children.stop, s),
+        lambda s: visit(s[0], s[1:]),
+    )[1:]
+
+
+def _root(m: Machine) -> Run:
+    return Run(m.convert(0), m.convert(1))
+
+
+def look_up(m: Machine, tensor: Value, type: Attribute, indices: Values) -> Value:
+    """An element of a sparse tensor, by a binary search in each level."""
+    m.check(tensor.shape, indices)
+    format, tree = format_of(type), _tree(m, tensor, type)
+    assert format is not None
+    zero = m.convert(0, type)
+
+    def descend(wanted: Values, run: Run) -> Values:
+        if not wanted:
+            return [m.load(tree.values, [run.start])]
+        tier = tree.tiers[-len(wanted)]
+        children = _children(m, tier, run)
+        found = Run(*(_search(m, tier, children, wanted[0] + n) for n in (0, 1)))
+        return m.branch(
+            found.start < found.stop, partial(descend, wanted[1:], found), lambda: [zero]
+        )
+
+    return descend(layout.to_levels(format.map, indices), _root(m))[0]
+
+
+def _search(m: Machine, tier: Tier, children: Run, coordinate: Value) -> Value:
+    """The first position whose coordinate is not below this one."""
+
+    def halve(bounds: Values) -> Values:
+        low, high = bounds
+        middle = low + (high - low) // 2
+        right = _coordinate(m, tier, children, middle) < coordinate
+        return [m.select(right, middle + 1, low), m.select(right, high, middle)]
+
+    return m.repeat(children, lambda bounds: (bounds[0] < bounds[1], bounds), halve)[0]
+
+
+@handles("sparse_tensor.foreach", traceable=True)
+def _foreach(m: Machine, op: Operation, tensor: Value, *carried: Value) -> Values:
+    entries = tensor.counts[-1] if hasattr(tensor, "counts") else getattr(tensor, "size", None)
+    return m.loop(op, _run_foreach, [tensor, *carried], entries)
+
+
+def _run_foreach(m: Machine, op: Operation, tensor: Value, *carried: Value) -> Values:
+    type, region = op.operand_types[0], op.regions[0]
+    if (format := format_of(type)) is None:
+        return _foreach_plain(m, op, tensor, carried)
+    tree = _tree(m, tensor, type)
+
+    def body(coordinates: Values, run: Run, carried: Values) -> Values:
+        indices = layout.to_dimensions(format.map, coordinates)
+        visit = partial(m.run, region, [*indices, m.load(tree.values, [run.start]), *carried])
+        if format.is_permutation:
+            return visit()
+        inside = (index < size for index, size in zip(indices, tensor.shape, strict=True))
+        return m.branch(reduce(and_, inside), visit, lambda: carried)
+
+    return _walk(m, Space(tree.tiers, _root(m)), carried, body)
+
+
+def _foreach_plain(m: Machine, op: Operation, tensor: Value, carried: Values) -> Values:
+    """Visits what a `sparse<>` constant lists, or else every element."""
+    region, map = op.regions[0], setting(op, "order")
+    order: list[Variable] = (
+        [e.position for e in map.results] if map else [*range(rank_of(op.operand_types[0]))]
+    )
+    if (constant := sparse.listing_of(op.operands[0])) is not None:
+        coordinates, values = m.from_host(lambda _: sparse.listed(constant, order))
+
+        def entry(n: Value, carried: Values) -> Values:
+            indices = [m.read(coordinates, [axis, n]) for axis in range(len(order))]
+            return m.run(region, [*indices, m.read(values, [n]), *carried])
+
+        return m.count(0, values.shape[0], carried, entry)
+
+    def element(point: Values, carried: Values) -> Values:
+        indices = layout.to_dimensions(order, point)
+        return m.run(region, [*indices, m.read(tensor, indices), *carried])
+
+    return m.nest(layout.to_levels(order, tensor.shape), carried, element)
+
+
+@handles("sparse_tensor.extract_iteration_space", traceable=True)
+def _space(m: Machine, op: Operation, tensor: Value, parent: Run | None = None) -> Space:
+    tiers = _tree(m, tensor, op.operand_types[0]).tiers
+    return Space(tiers[setting(op, "loLvl") : setting(op, "hiLvl")], parent or _root(m))
+
+
+@handles("sparse_tensor.extract_value", traceable=True)
+def _value(m: Machine, op: Operation, tensor: Value, iterator: Run) -> Value:
+    return m.load(_tree(m, tensor, op.operand_types[0]).values, [iterator.start])
+
+
+def _used(op: Operation, coordinates: Values) -> Values:
+    return [c for level, c in enumerate(coordinates) if setting(op, "crdUsedLvls") >> level & 1]
+
+
+@handles("sparse_tensor.iterate", traceable=True)
+def _iterate(m: Machine, op: Operation, *args: Value) -> Values:
+    return m.loop(op, _run_iterate, args, None)
+
+
+def _run_iterate(m: Machine, op: Operation, space: Space, *carried: Value) -> Values:
+    def body(coordinates: Values, run: Run, carried: Values) -> Values:
+        return m.run(op.regions[0], [*carried, *_used(op, coordinates), run])
+
+    return _walk(m, space, carried, body)
+
+
+@handles("sparse_tensor.coiterate", traceable=True)
+def _coiterate(m: Machine, op: Operation, *args: Value) -> Values:
+    return m.loop(op, _run_coiterate, args, None)
+
+
+def _run_coiterate(m: Machine, op: Operation, *args: Value) -> Values:
+    """At each coordinate, runs the case with the most iterators, of those that all have it."""
+    spaces, carried = split(args, len(args) - len(op.results))
+    if any(len(space.tiers) != 1 for space in spaces):
+        raise unsupported(op)
+    fibers = [(space.tiers[0], _children(m, space.tiers[0], space.parent)) for space in spaces]
+    cases = sorted(
+        zip(setting(op, "cases"), op.regions, strict=True), key=lambda c: c[0].bit_count()
+    )
+
+    def test(state: Values) -> tuple[Value, Values]:
+        return reduce(or_, (at < f[1].stop for at, f in zip(state, fibers, strict=False))), state
+
+    def step(state: Values) -> Values:
+        positions, carried = split(state, len(fibers))
+        heads = [_head(m, *fiber, at) for fiber, at in zip(fibers, positions, strict=True)]
+        coordinate = reduce(lambda a, b: m.select(a < b, a, b), heads)
+        runs = [_run_at(m, *f, at, coordinate) for f, at in zip(fibers, positions, strict=True)]
+        present = [head == coordinate for head in heads]
+        choose: Callable[[], Values] = partial(list, carried)
+        for members, region in cases:
+            numbers = [n for n in range(len(fibers)) if members >> n & 1]
+            given = [*carried, *_used(op, [coordinate]), *(runs[n] for n in numbers)]
+            applies = reduce(and_, (present[n] for n in numbers), np.True_)
+            choose = partial(m.branch, applies, partial(m.run, region, given), choose)
+        onward = (m.select(p, run.stop, run.start) for p, run in zip(present, runs, strict=True))
+        return [*onward, *choose()]
+
+    return m.repeat([*(children.start for _, children in fibers), *carried], test, step)[
+        len(fibers) :
+    ]

@@ -1,0 +1,293 @@
+"""Storage as MLIR lays it out, which differs from Sparsum's in three ways.
+
+Each batch has buffers of its own, in a row of each array. A structured level lists plain
+coordinates. And a loose level's positions have one more at the end.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import wraps
+from itertools import takewhile
+from typing import Any, NamedTuple, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sparsum.eager import buffers as buffers_of
+from sparsum.eager import dispatch, importing, operations, values
+from sparsum.eager.buffers import read_only
+from sparsum.elements.element import Element, ElementType, compute_type
+from sparsum.errors import FormatError
+from sparsum.formats.format import Format
+from sparsum.formats.level import Level
+from sparsum.formats.levels.compressed import Compressed
+from sparsum.formats.levels.dense import Batch, Dense
+from sparsum.formats.levels.interleaved import InterleavedHead, InterleavedTail
+from sparsum.formats.levels.loose import LooseCompressed
+from sparsum.formats.levels.singleton import Singleton
+from sparsum.formats.levels.structured import Structured
+from sparsum.formats.maps import Digit, Variable, dimensions_of
+from sparsum.formats.spelling import Layout
+from sparsum.formats.storage import Storage
+from sparsum.formats.types import SparseType
+from sparsum.runtime import memory
+from sparsum.runtime.calls import Result
+from sparsum.scalar.dtypes import INDEX, Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Subclasses are left out, since a user's may read its arrays in another way.
+_WALKABLE = (Dense, Batch, Compressed, LooseCompressed, Singleton, InterleavedHead, InterleavedTail)
+
+
+class Field(NamedTuple):
+    level: int
+    name: str  # "positions" or "coordinates", or else a user's name for it.
+    array: Array
+
+
+def remembered(query: F) -> F:
+    """Keeps the answers for a `Storage` for as long as it lives."""
+    answers: WeakKeyDictionary[Storage, dict[Hashable, Any]] = WeakKeyDictionary()
+
+    @wraps(query)
+    def ask(tensor: Result, *options: Hashable) -> Any:
+        known = answers.setdefault(tensor, {}) if isinstance(tensor, Storage) else {}
+        if options not in known:
+            known[options] = query(tensor, *options)
+        return known[options]
+
+    return cast(F, ask)
+
+
+def is_standard(format: Format) -> bool:
+    return all(type(level) in (*_WALKABLE, Structured) for level in format.levels)
+
+
+def to_levels(map: Sequence[Variable], indices: Sequence[Any]) -> list[Any]:
+    """Level coordinates for those of the dimensions, which may be numbers, arrays or traced."""
+    return [_digit(v, indices[v.of]) if isinstance(v, Digit) else indices[v] for v in map]  # type: ignore[call-overload]
+
+
+def _digit(digit: Digit, index: Any) -> Any:
+    return index // digit.divisor % digit.modulus if digit.modulus else index // digit.divisor
+
+
+def to_dimensions(map: Sequence[Variable], coordinates: Sequence[Any]) -> list[Any]:
+    indices: dict[int, Any] = {}
+    for variable, coordinate in zip(map, coordinates, strict=True):
+        (dimension,) = dimensions_of(variable)
+        indices[dimension] = indices.get(dimension, 0) + coordinate * getattr(
+            variable, "divisor", 1
+        )
+    return [indices[dimension] for dimension in sorted(indices)]
+
+
+def _width(level: Level, size: int) -> int:
+    """The children of each parent, in a level without positions."""
+    return level.n if isinstance(level, Structured) else size if level.full else 1
+
+
+def _columns(level: Level) -> int:
+    return level.columns if isinstance(level, InterleavedHead) else 1
+
+
+def batch_shape(format: Format, shape: Sequence[int]) -> tuple[int, ...]:
+    leading = takewhile(lambda level: isinstance(level, Batch), format.levels)
+    return tuple(size for _, size in zip(leading, format.sizes(shape), strict=False))
+
+
+def empty(format: Format, element: Element, shape: tuple[int, ...]) -> Result:
+    """A tensor of a standard format with no entries, for which no kernel is worth compiling."""
+    dtype = compute_type(element)
+    type, arrays, counts = SparseType.fitting(format, dtype, shape, 0), list[Array](), [1]
+    for level, size in zip(format.levels, format.sizes(shape), strict=True):
+        parents, holds = counts[-1], level.arrays()
+        counts.append(0 if "positions" in holds else parents * _width(level, size))
+        positions = 2 * parents if isinstance(level, LooseCompressed) else parents + 1
+        for name, kind in holds.items():
+            length = positions if name == "positions" else counts[-1]
+            arrays.append(memory.allocate((length,), type.index_type(kind), True, "a tensor"))
+    if counts[-1] and any(isinstance(level, Singleton) for level in format.levels):
+        raise FormatError("a singleton level holds exactly one entry under each parent")
+    zeros = memory.allocate((counts[-1],), dtype, True, "a tensor")
+    return values.recode(Storage(type, shape, arrays, zeros, counts[1:]), element)
+
+
+# Out
+
+
+def _values(tensor: Result, format: Format) -> Array:
+    if not isinstance(tensor, Storage):
+        return tensor.transpose(format.order).ravel()
+    stored, element = tensor.values, tensor.type.element
+    if isinstance(element, ElementType):
+        stored = values.decode(stored, element, tensor.counts[-1]).astype(tensor.dtype)
+    return stored
+
+
+def _whole(tensor: Result, format: Format) -> list[Field]:
+    """The fields of all batches together."""
+    arrays, listed = iter(getattr(tensor, "arrays", ())), _values(tensor, format)
+    fields = []
+    for number, level in enumerate(format.levels):
+        if isinstance(level, Structured):  # An unused slot shows as a zero at coordinate 0.
+            marks = next(arrays)
+            fields.append(Field(number, "coordinates", np.maximum(marks, 1) - 1))
+            if number + 1 == len(format.levels):
+                listed = np.where(marks, listed, listed.dtype.type(0))
+        else:
+            fields += [Field(number, name, next(arrays)) for name in level.arrays()]
+    return [*fields, Field(len(format.levels), "values", listed)]
+
+
+def _cut(format: Format, shape: Sequence[int], arrays: Sequence[Array], batch: int) -> list[Array]:
+    """What one batch reaches of each array, with its positions counted from zero."""
+    rest, cuts = iter(arrays), list[Array]()
+    low, high = batch, batch + 1
+    for level, size in zip(format.levels, format.sizes(shape), strict=True):
+        if "positions" in level.arrays():
+            loose = isinstance(level, LooseCompressed)
+            positions = next(rest)[slice(2 * low, 2 * high) if loose else slice(low, high + 1)]
+            ends = positions if loose else positions[:: max(len(positions) - 1, 1)]
+            low, high = (int(ends.min()), int(ends.max())) if len(ends) else (0, 0)
+            cuts.append(positions.astype(INDEX) - low if low else positions)
+        elif not isinstance(level, Batch):
+            low, high = low * _width(level, size), high * _width(level, size)
+        if level.arrays():
+            cuts.append(next(rest)[low * _columns(level) : high * _columns(level)])
+    return [*cuts, next(rest)[low:high]]
+
+
+@remembered
+def fields(tensor: Result, format: Format) -> list[Field]:
+    """The index arrays, and then the values. Batches that hold less than others are padded."""
+    whole, batches = _whole(tensor, format), batch_shape(format, tensor.shape)
+    if not batches or not is_standard(format):
+        return whole
+    arrays = [field.array for field in whole]
+    cuts = [_cut(format, tensor.shape, arrays, batch) for batch in range(math.prod(batches))]
+    for number, field in enumerate(whole):
+        longest = max((len(cut[number]) for cut in cuts), default=0)
+        stacked = memory.allocate((len(cuts), longest), field.array.dtype, True, "the batches")
+        for row, cut in zip(stacked, cuts, strict=True):
+            row[: len(cut[number])] = cut[number]
+        whole[number] = field._replace(array=stacked.reshape(*batches, longest))
+    return whole
+
+
+def _column(format: Format, listed: Sequence[Field], number: int, name: str) -> Array | None:
+    """A level's array, which for the coordinates of interleaved levels is a strided view."""
+    head = number
+    while name == "coordinates" and isinstance(format.levels[head], InterleavedTail):
+        head -= 1
+    step = _columns(format.levels[head]) if name == "coordinates" else 1
+    found = (f.array[..., number - head :: step] for f in listed if f[:2] == (head, name))
+    return next(found, None)
+
+
+@remembered
+def query(tensor: Result, format: Format, level: int, name: str, dtype: Any) -> Array:
+    """A read-only array for a memref. The name `buffer` means all of a COO's coordinates."""
+    listed = fields(tensor, format)
+    if name == "values":
+        array = listed[-1].array
+    elif name == "buffer":
+        head = next(n for n, level in enumerate(format.levels) if level.nonunique)
+        columns = [query(tensor, format, n, "coordinates", dtype) for n in range(head, level)]
+        array = np.stack(columns, -1).reshape(*columns[0].shape[:-1], -1)
+    elif (array := _column(format, listed, level, name)) is None:  # type: ignore[assignment]
+        array = np.zeros((*batch_shape(format, tensor.shape), 0), dtype)
+    elif name == "positions":
+        array = shown_positions(format.levels[level], array)
+    return read_only(values.cast(array, dtype))
+
+
+def shown_positions(level: Level, positions: Array) -> Array:
+    if not isinstance(level, LooseCompressed):
+        return positions
+    return np.concatenate([positions, positions.max(-1, keepdims=True, initial=0)], -1)
+
+
+# In
+
+
+def assemble(
+    format: Format, element: Element, shape: tuple[int, ...], buffers: Sequence[Array]
+) -> Result:
+    """Buffers may be longer than the positions reach. What they do reach is checked."""
+    *indices, listed = buffers
+    arrays = [array.view(f"u{array.itemsize}") for array in indices]
+    arrays.append(values.rounded(listed, element))
+    if len(indices) != len(format.arrays()):
+        raise FormatError(f"{format} takes {len(format.arrays())} buffers before its values")
+    arrays = _joined(format, shape, arrays) if is_standard(format) else [a.ravel() for a in arrays]
+    for number, name in enumerate(format.arrays()):
+        if name.startswith("marks") and is_standard(format):
+            arrays[number] = np.minimum(arrays[number], 254) + 1
+    *indices, listed = arrays
+    if format.is_dense:
+        return buffers_of.build(format, shape, [listed], element)
+    built = importing.from_arrays(format, shape, indices, listed, copy=True, spare=len(listed))
+    return values.recode(built, element)
+
+
+def _joined(format: Format, shape: tuple[int, ...], arrays: Sequence[Array]) -> list[Array]:
+    """The buffers of all batches, one after another."""
+    if not (batches := batch_shape(format, shape)):
+        return _cut(format, shape, [array.ravel() for array in arrays], 0)
+    if any(array.shape[: len(batches)] != batches for array in arrays):
+        raise FormatError(f"invalid buffers: each must begin with the batch shape {batches}")
+    cuts = [_cut(format, shape, [a[at].ravel() for a in arrays], 0) for at in np.ndindex(*batches)]
+    owners = [(level, name) for level in format.levels for name in level.arrays()]
+    joined = []
+    for number, array in enumerate(arrays):
+        parts = [cut[number] for cut in cuts]
+        if number < len(owners) and owners[number][1] == "positions":
+            shared = not isinstance(owners[number][0], LooseCompressed)  # An end is a start.
+            starts = np.cumsum([0, *(int(part.max(initial=0)) for part in parts)])
+            moved = (
+                part[shared:].astype(INDEX) + n for part, n in zip(parts, starts, strict=False)
+            )
+            parts = [np.zeros(int(shared), INDEX), *moved]
+        joined.append(np.concatenate(parts) if parts else array.ravel())
+    return joined
+
+
+# For loops
+
+
+class Tier(NamedTuple):
+    """A level as plain arrays. Without `starts` and `stops`, each parent has `width` children.
+    Without `coordinates`, those count from zero."""
+
+    width: int
+    starts: Array | None
+    stops: Array | None
+    coordinates: Array | None
+    unique: bool
+
+
+class Tree(NamedTuple):
+    tiers: tuple[Tier, ...]
+    values: Array
+
+
+@remembered
+def tree(tensor: Result, format: Format) -> Tree:
+    """A tensor with other levels is first copied to compressed ones, in the same order."""
+    if not all(type(level) in _WALKABLE for level in format.levels):
+        levels = tuple(Dense() if level.full else Compressed() for level in format.levels)
+        format = Format(Layout(levels, format.map))
+        tensor = dispatch.run(operations.copy, [tensor], format, False)
+    listed, tiers = _whole(tensor, format), []
+    for number, (level, size) in enumerate(
+        zip(format.levels, format.sizes(tensor.shape), strict=True)
+    ):
+        starts = stops = _column(format, listed, number, "positions")
+        if starts is not None:
+            loose = isinstance(level, LooseCompressed)
+            starts, stops = (starts[::2], starts[1::2]) if loose else (starts[:-1], starts[1:])
+        coordinates = _column(format, listed, number, "coordinates")
+        tiers.append(Tier(_width(level, size), starts, stops, coordinates, not level.nonunique))
+    return Tree(tuple(tiers), listed[-1].array)

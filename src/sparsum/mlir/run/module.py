@@ -1,0 +1,165 @@
+"""A module's functions as Python callables, which check their arguments."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import VectorType
+from xdsl.ir import Attribute, Operation
+
+from sparsum.array.tensor import data_of, wrap
+from sparsum.eager import conversions, importing
+from sparsum.eager.buffers import read_only
+from sparsum.eager.operands import Content
+from sparsum.errors import (
+    ArgumentError,
+    ScalarOverflowError,
+    ShapeError,
+    SparsumError,
+    UnsupportedTypeError,
+)
+from sparsum.formats.storage import Storage, readable
+from sparsum.mlir import kernels, scalars, syntax
+from sparsum.mlir.run import Host, drafts, sparse
+from sparsum.mlir.run.attributes import (
+    admits,
+    dtype_of,
+    element_of,
+    format_of,
+    is_memref,
+    is_tensor,
+    item_of,
+    setting,
+)
+from sparsum.mlir.run.machine import Program, Value
+from sparsum.scalar.dtypes import Array
+
+
+class Module:
+    """The functions that have bodies, as `module.name` or `module["name"]`."""
+
+    def __init__(self, text: str, name: str) -> None:
+        if not isinstance(text, str):
+            raise UnsupportedTypeError(f"MLIR text is a str, not a {type(text).__name__}")
+        module = syntax.parse(text, name)
+        kernels.fuse(module)
+        self._name, program = name, Program(module)
+        defined = (op for op in module.walk() if op.name == "func.func" and op.regions[0].blocks)
+        self._functions = {setting(op, "sym_name"): Function(program, op) for op in defined}
+
+    def __getitem__(self, name: str) -> "Function":
+        if name not in self._functions:
+            known = ", ".join(f"@{name}" for name in self) or "none"
+            raise ArgumentError(f"{self._name} defines no function @{name}; it has {known}")
+        return self._functions[name]
+
+    def __getattr__(self, name: str) -> "Function":
+        if name not in vars(self).get("_functions", ()):
+            raise AttributeError(f"the module defines no function @{name}")
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self._functions.values()))
+
+
+class Function:
+    """Gives nothing, its one result, or a tuple of them."""
+
+    def __init__(self, program: Program, op: Operation) -> None:
+        self._program, self._op = program, op
+        self.name: str = setting(op, "sym_name")
+        self._type = setting(op, "function_type")
+
+    def __call__(self, *args: Any) -> Any:
+        inputs, outputs = self._type.inputs.data, self._type.outputs.data
+        if len(args) != len(inputs):
+            raise UnsupportedTypeError(
+                f"@{self.name} takes {len(inputs)} arguments, not {len(args)}"
+            )
+        given = [self._argument(n, arg, inputs[n]) for n, arg in enumerate(args)]
+        results = Host(self._program).enter(self._op, given)
+        returned = [
+            _result(result, type, shared=any(result is other for other in results[:n]))
+            for n, (result, type) in enumerate(zip(results, outputs, strict=True))
+        ]
+        return returned[0] if len(returned) == 1 else tuple(returned) or None
+
+    def _argument(self, number: int, arg: Any, type: Attribute) -> Value:
+        try:
+            return _argument(arg, type)
+        except SparsumError as error:
+            raise error.__class__(
+                f"argument {number + 1} of @{self.name} is a {type}: {error}"
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"@{self.name} : {self._type}"
+
+
+def _argument(arg: Any, type: Attribute) -> Value:
+    if type.name == "llvm.ptr":
+        return os.fspath(arg) if isinstance(arg, os.PathLike) else arg
+    if is_memref(type):
+        if not isinstance(arg, np.ndarray) or readable(arg) is not arg:
+            raise UnsupportedTypeError("it takes a NumPy array, which it may write to")
+        return _checked(arg, type)
+    plain = isinstance(arg, int | float | complex | list | tuple) and not isinstance(
+        arg, np.generic
+    )
+    data = _checked(_numbers(arg, type) if plain else data_of(arg), type)
+    format = format_of(type)
+    if format is not None and not format.is_dense:
+        kept = sparse.is_stored_as(data, format)
+        return conversions.convert(data, data.type.format if kept else format, element_of(type))
+    array = read_only(readable(conversions.dense(data, dtype_of(type))))
+    if is_tensor(type) or isinstance(type, VectorType):
+        return array
+    if array.ndim:
+        raise ShapeError(f"it takes one number, not shape {array.shape}")
+    return array[()]
+
+
+def _numbers(arg: Any, type: Attribute) -> Array:
+    """Python's numbers take the type. An integer without a sign may be written either way."""
+    array, dtype = importing.dense_array(arg), dtype_of(type)
+    computed = scalars.dtype_of(item_of(type))
+    if array.size and array.dtype.kind in "iu" and computed.kind in "biu":
+        width = scalars.width_of(item_of(type))
+        for extreme in (int(array.min()), int(array.max())):
+            if not -(1 << width - 1) <= extreme < 1 << width:
+                raise ScalarOverflowError(f"{extreme} does not fit in {width} bits")
+    elif array.size and not np.can_cast(array.dtype, computed, "same_kind"):
+        raise UnsupportedTypeError(f"it cannot hold numbers of the type {array.dtype}")
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
+def _checked(data: Content, type: Attribute) -> Content:
+    if data.dtype.newbyteorder("=") != (dtype := dtype_of(type)):
+        raise UnsupportedTypeError(f"it takes elements of {dtype}, not of {data.dtype}")
+    if not admits(type, data.shape):
+        raise ShapeError(f"it cannot have the shape {data.shape}")
+    return data
+
+
+def _result(value: Value, type: Attribute, shared: bool) -> Any:
+    """The caller gets buffers of its own, except in a memref, which is a reference."""
+    if isinstance(value, Storage):
+        if value.lent:
+            arrays = [array.copy() for array in value.arrays]
+            value = Storage(value.type, value.shape, arrays, value.values.copy(), value.counts)
+        return wrap(value, None)
+    if (
+        isinstance(value, np.ndarray)
+        and not is_memref(type)
+        and (shared or not value.flags.writeable)
+    ):
+        value = drafts.copy(value)
+    return value if (format := format_of(type)) is None else wrap(value, format)

@@ -1,0 +1,311 @@
+"""The operations of sparse_tensor that make, convert and take apart whole tensors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import TensorType, f64
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from sparsum import files
+from sparsum.eager import conversions, dispatch, importing, operations, values
+from sparsum.eager.buffers import read_only
+from sparsum.errors import ArgumentError, FileError, FormatError, ShapeError
+from sparsum.formats.format import Format
+from sparsum.formats.maps import Variable
+from sparsum.formats.storage import Storage
+from sparsum.lazy import structure
+from sparsum.lazy.base import Leaf
+from sparsum.mlir import types
+from sparsum.mlir.run import host, layout, shapes
+from sparsum.mlir.run.attributes import (
+    DYNAMIC,
+    admits,
+    attribute,
+    dtype_of,
+    element_of,
+    format_of,
+    is_tensor,
+    setting,
+    shape_of,
+)
+from sparsum.mlir.run.drafts import copy
+from sparsum.mlir.run.machine import Machine, Value, Values, handles
+from sparsum.mlir.syntax import remark_at
+from sparsum.mlir.syntax.elements import SparseElements
+from sparsum.runtime.calls import Result
+from sparsum.scalar.dtypes import INDEX, Array
+
+Entries = tuple[Sequence[Array], Array]
+
+
+def encoded_format(type: Attribute) -> Format:
+    if (format := format_of(type)) is None:
+        raise ArgumentError(f"{type} has no sparse encoding")
+    return format
+
+
+def is_stored_as(tensor: object, format: Format) -> bool:
+    """Indices that are narrower than the format's will do, since no operation shows their width."""
+    if not isinstance(tensor, Storage):
+        return False
+    type = tensor.type
+    widths = (type.positions, format.pos_width), (type.coordinates, format.crd_width)
+    alike = (type.format.levels, type.format.map) == (format.levels, format.map)
+    return alike and all(8 * dtype.itemsize <= (bits or 64) for dtype, bits in widths)
+
+
+def as_type(tensor: Result, old: Attribute | None, new: Attribute) -> Result:
+    """Converts a tensor of the type `old`. Zeros are dropped only if that has no encoding."""
+    format, element = format_of(new), element_of(new)
+    if format is None or format.is_dense:
+        return conversions.dense(tensor, dtype_of(new))
+    if not is_stored_as(tensor, format):
+        drop_zeros = old is None or format_of(old) is None
+        tensor = dispatch.run(operations.copy, [tensor], format, drop_zeros)
+    return values.recode(tensor, element)
+
+
+def from_entries(entries: Entries, shape: tuple[int, ...], type: Attribute) -> Result:
+    format = format_of(type)
+    if format is None or format.is_dense:
+        dense = copy(np.broadcast_to(np.zeros((), dtype_of(type)), shape))
+        np.add.at(dense, tuple(entries[0]), entries[1].astype(dense.dtype))
+        return dense
+    return importing.from_entries(*entries, shape, format, element_of(type))
+
+
+# Constants
+
+
+def listing_of(value: SSAValue) -> Operation | None:
+    """The operation that defines `value` as a `sparse<>` constant, if one does."""
+    if not isinstance(op := value.owner, Operation) or op.name != "arith.constant":
+        return None
+    return op if isinstance(attribute(op, "value"), SparseElements) else None
+
+
+def listed(constant: Operation, order: Sequence[Variable]) -> tuple[Array, Array]:
+    """The coordinates, by dimension, and the values, sorted by the dimensions in `order`."""
+    coordinates, given = types.entries_of(attribute(constant, "value"))
+    ranks = np.lexsort(coordinates[order[::-1]]) if order else slice(None)
+    return coordinates[:, ranks], given[ranks]
+
+
+def constant(op: Operation) -> Result:
+    (result,) = op.results
+    if listing_of(result) is None:
+        return as_type(read_only(types.array_of(attribute(op, "value"))), None, result.type)
+    if format_of(result.type) is not None:
+        return from_entries(listed(op, ()), shape_of(result.type), result.type)  # type: ignore[arg-type]
+    if all(_reads_only_entries(use.operation, use.index) for use in result.uses):
+        # It may be far too large to write out, and only its shape will be read.
+        return Listing(shape_of(result.type))  # type: ignore[return-value]
+    return read_only(types.array_of(attribute(op, "value")))
+
+
+class Listing(NamedTuple):
+    shape: tuple[int, ...]
+
+
+def _reads_only_entries(op: Operation, operand: int) -> bool:
+    return op.name in ("sparse_tensor.convert", "sparse_tensor.foreach") and operand == 0
+
+
+# Conversions
+
+
+@handles("sparse_tensor.convert", "sparse_tensor.reorder_coo", "sparse_tensor.load")
+def _convert(m: Machine, op: Operation, tensor: Result) -> Result:
+    """Storage is always in order, whatever its levels allow."""
+    (old,), (new,) = op.operand_types, op.result_types
+    if (source := listing_of(op.operands[0])) is not None:
+        return from_entries(listed(source, ()), tensor.shape, new)  # type: ignore[arg-type]
+    return as_type(tensor, old, new)
+
+
+def _entries(tensor: Result, keep_zeros: bool) -> Entries:
+    listing = dispatch.run(operations.copy, [tensor], Format("coo"), not keep_zeros)
+    assert isinstance(listing, Storage)
+    return [row.astype(INDEX) for row in listing.arrays[1:]], listing.values
+
+
+def joined(
+    parts: Sequence[tuple[Result, Sequence[int]]],
+    shape: tuple[int, ...],
+    type: Attribute,
+    keep_zeros: bool,
+) -> Result:
+    """A tensor with the entries of each part, moved to the corner that it comes with."""
+    listings = [(_entries(part, keep_zeros), corner) for part, corner in parts]
+    coordinates = [
+        np.concatenate([rows[axis] + corner[axis] for (rows, _), corner in listings])
+        for axis in range(len(importing.checked_shape(shape)))
+    ]
+    return from_entries((coordinates, np.concatenate([v for (_, v), _ in listings])), shape, type)
+
+
+def reshaped(tensor: Storage, shape: tuple[int, ...], type: Attribute) -> Result:
+    if format_of(type) is None:
+        return conversions.dense(tensor, tensor.dtype).reshape(shape)
+    rows, listed = _entries(tensor, keep_zeros=True)
+    old, new, coordinates = list(tensor.shape), list(shape), list[Array]()
+    # Dimensions are merged and split in the smallest groups, so that no number need overflow.
+    while new and len(listed):
+        a, b = min(len(old), 1), 1
+        while (have := math.prod(old[:a])) != (wanted := math.prod(new[:b])):
+            a, b = (a + 1, b) if have < wanted else (a, b + 1)
+        if have >= 2**63:
+            raise ShapeError("a reshape cannot merge dimensions with 2^63 or more elements")
+        linear = np.ravel_multi_index(rows[:a], old[:a]) if a else np.zeros(len(listed), INDEX)
+        coordinates += np.unravel_index(linear, new[:b])
+        rows, old, new = rows[a:], old[a:], new[b:]
+    return from_entries((coordinates or [np.zeros(0, INDEX)] * len(shape), listed), shape, type)
+
+
+class Slice(Storage):
+    """A copy of part of a tensor, with the offset and the step of each dimension."""
+
+    origin: Sequence[tuple[int, int]]
+
+
+def sliced(tensor: Result, picks: Sequence[Any], old: Attribute, new: Attribute) -> Result:
+    key = tuple(host.as_slice(*pick) if isinstance(pick, tuple) else int(pick) for pick in picks)
+    if not isinstance(tensor, Storage):
+        part = as_type(tensor[(*key, ...)], old, new)
+    else:
+        format = format_of(new) or operations.DENSE
+        content = structure.subscript(Leaf(tensor), key).compute(format)
+        part = conversions.convert(content, format, element_of(new))
+    if isinstance(part, Storage):
+        part = Slice(part.type, part.shape, part.arrays, part.values, part.counts)
+        before = getattr(tensor, "origin", [(0, 1)] * tensor.ndim)
+        kept = (pair for pair in zip(picks, before, strict=True) if isinstance(pair[0], tuple))
+        part.origin = [(start + p[0] * step, p[2] * step) for p, (start, step) in kept]
+    return part
+
+
+@handles("sparse_tensor.slice.offset", "sparse_tensor.slice.stride", traceable=True)
+def _slice_part(m: Machine, op: Operation, tensor: Value) -> Value:
+    def part(tensor: Result) -> np.int64:
+        if not isinstance(tensor, Slice):
+            raise ArgumentError("only a sparse slice made by tensor.extract_slice knows its place")
+        return np.int64(tensor.origin[setting(op, "dim")][op.name.endswith("stride")])
+
+    return m.derive(tensor, part)
+
+
+@handles("sparse_tensor.reinterpret_map")
+def _reinterpret(m: Machine, op: Operation, tensor: Result) -> Result:
+    old, new = map(encoded_format, (*op.operand_types, *op.result_types))
+    sizes = old.sizes(tensor.shape)
+    last = layout.to_dimensions(new.map, [size - 1 for size in sizes])
+    shape = tuple(max(index + 1, 0) for index in last)
+    if new.sizes(shape) != sizes or not admits(op.result_types[0], shape):
+        raise ShapeError(f"levels of the sizes {tuple(sizes)} do not fit {op.result_types[0]}")
+    if isinstance(tensor, Storage) and not new.is_dense:
+        type = replace(tensor.type, format=new)
+        return Storage(type, shape, tensor.arrays, tensor.values, tensor.counts)
+    arrays = [field.array for field in layout.fields(tensor, old)]
+    return layout.assemble(new, element_of(op.result_types[0]), shape, arrays)
+
+
+# Buffers
+
+
+@handles("sparse_tensor.assemble")
+def _assemble(m: Machine, op: Operation, *buffers: Array) -> Result:
+    (type,) = op.result_types
+    if DYNAMIC in (shape := shape_of(type)):
+        raise ShapeError("the buffers do not say what the dynamic sizes are")
+    return layout.assemble(encoded_format(type), element_of(type), shape, buffers)
+
+
+@handles("sparse_tensor.disassemble")
+def _disassemble(m: Machine, op: Operation, tensor: Result, *outs: Array) -> Values:
+    format = encoded_format(op.operand_types[0])
+    filled, lengths = [], []
+    for field, out, type in zip(
+        layout.fields(tensor, format), outs, op.result_types[len(outs) :], strict=True
+    ):
+        *batches, length = field.array.shape
+        if out.shape[: len(batches)] != tuple(batches) or out.size < field.array.size:
+            raise ShapeError(f"a buffer of shape {out.shape} cannot hold {length} {field.name}")
+        largest = field.array.max(initial=0) if field.name != "values" else 0
+        if int(largest) >> 8 * out.itemsize:
+            raise FormatError(f"{largest}, among the {field.name}, does not fit its buffer's type")
+        filled.append(buffer := copy(out))
+        if length:
+            buffer.reshape(*batches, -1)[..., :length] = field.array
+        count = m.convert(length, type)
+        lengths.append(np.asarray(count) if is_tensor(type) else count)
+    return [*filled, *lengths]
+
+
+_QUERIES = {name: name for name in ("positions", "coordinates", "values")} | {
+    "coordinates_buffer": "buffer"
+}
+
+
+@handles(*(f"sparse_tensor.{name}" for name in _QUERIES), traceable=True)
+def _buffer(m: Machine, op: Operation, tensor: Value) -> Value:
+    format, name = m.program.note(encoded_format, op.operand_types[0]), _QUERIES[op.name[14:]]
+    options = format, setting(op, "level", len(format.levels)), name, dtype_of(op.result_types[0])
+    return m.derive(tensor, lambda data: layout.query(data, *options))
+
+
+@handles("sparse_tensor.number_of_entries", traceable=True)
+def _number_of_entries(m: Machine, op: Operation, tensor: Value) -> Value:
+    format = encoded_format(op.operand_types[0])
+    return m.derive(tensor, lambda data: np.int64(layout.fields(data, format)[-1].array.shape[-1]))
+
+
+@handles("sparse_tensor.lvl", traceable=True)
+def _level_size(m: Machine, op: Operation, tensor: Value, level: Value) -> Value:
+    return shapes.choose(m, encoded_format(op.operand_types[0]).sizes(tensor.shape), level, "level")
+
+
+@handles("sparse_tensor.crd_translate", traceable=True)
+def _translate(m: Machine, op: Operation, *coordinates: Value) -> Values:
+    encoding = attribute(op, "encoder")
+    map = encoded_format(TensorType(f64, [DYNAMIC] * encoding.rank, encoding)).map
+    forward = "dim_to_lvl" in str(attribute(op, "direction"))
+    return (layout.to_levels if forward else layout.to_dimensions)(map, coordinates)
+
+
+@handles("sparse_tensor.has_runtime_library", traceable=True)
+def _has_runtime_library(m: Machine, op: Operation) -> Value:
+    return m.convert(False, op.result_types[0])
+
+
+# Files
+
+
+def _path(pointer: object) -> str:
+    if not isinstance(pointer, str):
+        raise ArgumentError("the pointer must be a file's name, as getTensorFilename gives")
+    return pointer
+
+
+@handles("sparse_tensor.new")
+def _new(m: Machine, op: Operation, source: object) -> Result:
+    (type,), path = op.result_types, _path(source)
+    content, symmetry = files.read_as_listed(path)
+    if not admits(type, content.shape):
+        raise FileError(f"{path} has the shape {content.shape}, which does not fit {type}")
+    given = content.values if isinstance(content, files.Entries) else content
+    if given.dtype.kind == "c" != dtype_of(type).kind:
+        raise FileError(f"{path} holds complex numbers, which do not fit {type}")
+    if not isinstance(content, files.Entries):
+        return as_type(content, None, type)
+    if symmetry != "general":
+        remark_at(op, f"{path} is {symmetry}, and as in MLIR only the half that it lists is read")
+    return from_entries((list(content.coords), given), content.shape, type)
+
+
+@handles("sparse_tensor.out")
+def _out(m: Machine, op: Operation, tensor: Result, target: object) -> None:
+    coordinates, listed = conversions.entries_of(tensor)
+    files.write(_path(target), files.Entries(np.stack(coordinates), listed, tensor.shape))
