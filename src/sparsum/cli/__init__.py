@@ -7,7 +7,7 @@ from pathlib import Path
 import sparsum as ss
 from sparsum import files
 from sparsum.array.tensor import data_of
-from sparsum.cli import opt, taco
+from sparsum.cli import opt, run, taco
 from sparsum.cli.info import describe
 from sparsum.compiler import STAGES
 from sparsum.eager.picture import spy
@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     info.add_argument("file")
     info.add_argument("--spy", metavar="PNG", type=Path, help="also draw where the entries are")
     info.set_defaults(run=_info)
+    run.add_parser(commands)
     opt.add_parser(commands)
     commands.add_parser("taco", help="take TACO's command line; see sparsum taco -help")
     return parser

@@ -6,7 +6,6 @@ import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.complex import ComplexNumberAttr
 from xdsl.ir import Attribute
-from xdsl.ir.affine import AffineExpr
 
 from sparsum.eager.values import decode
 from sparsum.elements.element import Element, numpy_type
@@ -15,7 +14,6 @@ from sparsum.errors import FormatError, UnsupportedTypeError
 from sparsum.formats import spelling
 from sparsum.formats.format import Format
 from sparsum.formats.level import Level
-from sparsum.mlir.levels import level_from
 from sparsum.mlir.syntax.affine import expression_text
 from sparsum.mlir.syntax.elements import DenseElements, SparseElements, UserType
 from sparsum.mlir.syntax.encoding import Encoding, LevelType, encoding_of
@@ -61,11 +59,7 @@ def _format(encoding: Encoding) -> Format:
     if encoding.map.num_symbols:
         raise FormatError("an encoding whose map has symbols cannot be stored")
     names = [f"d{number}" for number in range(encoding.rank)]
-
-    def variable(expression: AffineExpr) -> str:
-        return expression_text(expression)
-
-    dense = ", ".join(f"{variable(result)} : dense" for result in encoding.map.results)
+    dense = ", ".join(f"{expression_text(result)} : dense" for result in encoding.map.results)
     variables = spelling.read(f"({', '.join(names)}) -> ({dense})").map
     levels = spelling.read_levels([_level(encoding, n) for n in range(len(encoding.levels))])
     return Format(
@@ -78,6 +72,8 @@ def _format(encoding: Encoding) -> Format:
 def _level(encoding: Encoding, number: int) -> str | Level:
     level: LevelType = encoding.levels[number]
     if level.functions:
+        from sparsum.mlir.levels import level_from  # It needs this module, to trace functions.
+
         return level_from(level)
     if level.name in ("dense", "batch"):
         return level.name

@@ -30,6 +30,7 @@ from xdsl.irdl import (
 )
 from xdsl.irdl.declarative_assembly_format import FormatProgram
 from xdsl.traits import OpTrait
+from xdsl.utils.exceptions import VerifyException
 
 from sparsum.mlir.syntax.diagnostics import require
 
@@ -128,7 +129,7 @@ class Kind(AttrConstraint):
 
     def verify(self, attr: Attribute, constraint_context: VerificationContext) -> None:
         if not self.test(attr):
-            require(False, f"expected {self.description}, not {attr}")
+            raise VerifyException(f"expected {self.description}, not {attr}")
 
     def mapping_type_vars(self, type_var_mapping: Mapping[Any, Any]) -> AttrConstraint:
         return self
@@ -146,9 +147,9 @@ class Derived(AttrConstraint):
     derive: Callable[[Any], Attribute]
 
     def verify(self, attr: Attribute, constraint_context: VerificationContext) -> None:
-        if constraint_context.get_variable(self.source) is not None:
-            if attr != (expected := self.infer(constraint_context)):
-                require(False, f"expected {expected}, not {attr}")
+        is_known = constraint_context.get_variable(self.source) is not None
+        if is_known and attr != (expected := self.infer(constraint_context)):
+            raise VerifyException(f"expected {expected}, not {attr}")
 
     def can_infer(self, var_constraint_names: AbstractSet[str]) -> bool:
         return self.source in var_constraint_names
@@ -211,7 +212,7 @@ def listing(types: Iterable[Attribute]) -> str:
 
 def require_types(given: Iterable[Attribute], wanted: Iterable[Attribute], what: str) -> None:
     if (given := list(given)) != (wanted := list(wanted)):
-        require(False, f"{what} must be {listing(wanted)}, not {listing(given)}")
+        raise VerifyException(f"{what} must be {listing(wanted)}, not {listing(given)}")
 
 
 def require_region(

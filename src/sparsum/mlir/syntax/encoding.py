@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerType, TensorType
 from xdsl.dialects.complex import ComplexNumberAttr
-from xdsl.ir import Attribute, Data, Operation
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Data
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineConstantExpr,
@@ -26,14 +27,30 @@ STANDARD = ("dense", "batch", "structured", *LISTED)
 PROPERTIES = ("nonunique", "nonordered", "soa")
 
 
+@dataclass(frozen=True, eq=False)
+class Symbols:
+    """A text's functions. They are added once all of it has been read."""
+
+    functions: dict[str, FuncOp] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class LevelType:
     name: str
     numbers: tuple[int, ...] = ()
     properties: tuple[str, ...] = ()
-    # For a `custom` level, each method and the symbol of its function, and the text's symbols.
+    # For a `custom` level, each method with the name of its function, and where to look that up.
     functions: tuple[tuple[str, str], ...] = ()
-    symbols: Mapping[str, Operation] = field(default_factory=dict, compare=False, repr=False)
+    symbols: Symbols = field(default=Symbols(), repr=False)
+
+    def function(self, method: str) -> FuncOp | None:
+        return self.symbols.functions.get(dict(self.functions).get(method, ""))
+
+    @property
+    def arrays(self) -> list[Attribute]:
+        """The memref types of a custom level's arrays."""
+        slots = self.function("slots")
+        return [t for t in slots.function_type.inputs if t != IndexType()] if slots else []
 
     @property
     def has_positions(self) -> bool:
@@ -135,6 +152,9 @@ class Encoding:
         """`inverse` gives each dimension from the levels, if the text does."""
         require(self.levels, "an encoding needs a map with at least one level")
         self._verify_order()
+        names = {level.name for level in self.levels}
+        is_alone = "custom" not in names or names <= {"custom", "dense"}
+        require(is_alone, "a custom level goes only with dense and other custom ones")
         # MLIR's levels come with MLIR's rules; a format checks the maps of the others itself.
         if self.is_standard and not self.map.num_symbols:
             blocks = self._blocks()

@@ -132,8 +132,9 @@ class _Reader:
         return attr
 
     def _number(self) -> Attribute:
+        number = self.parser.parse_attribute()
         kinds = builtin.IntegerAttr | builtin.FloatAttr | ComplexNumberAttr
-        number: Attribute = self._attribute(kinds, "a number")
+        require(isinstance(number, kinds), "explicitVal and implicitVal are numbers")
         return number
 
     def _width(self) -> int:
@@ -182,7 +183,7 @@ class _Reader:
         return Slice(*numbers)
 
     def _level(self) -> AffineExpr:
-        parser = self.parser
+        parser: Any = self.parser
         if self.level_names:
             due = self.level_names[len(self.levels) :]
             if not due or not parser.parse_optional_keyword(due[0]):
@@ -194,8 +195,8 @@ class _Reader:
         name = parser.expect(parser.parse_optional_identifier, "expected a level such as dense")
         if name == "custom":
             functions = tuple(self._list("()", self._function))
-            symbols = getattr(parser, "symbols", {})
-            self._add(LevelType(name, functions=functions, symbols=symbols), at)
+            self._add(LevelType(name, functions=functions, symbols=parser.symbols), at)
+            parser.custom_levels.append((self.levels[-1], at))
         else:
             numbers = self._list("[]", parser.parse_integer, optional=True)
             properties = self._list("()", parser.parse_identifier, optional=True)
@@ -231,8 +232,8 @@ def _in_order(properties: list[str]) -> tuple[str, ...]:
 def _problem(level: LevelType) -> str | None:
     if level.name == "custom":
         methods = sorted(method for method, _ in level.functions)
-        if methods not in (["count", "entry", "slots"], ["count", "entry", "locate", "slots"]):
-            return "a custom level names functions for count, slots, entry and perhaps locate"
+        if methods not in (["entry", "slots"], ["entry", "locate", "slots"]):
+            return "a custom level names functions for slots and entry, and perhaps for locate"
     elif level.name not in STANDARD:
         try:
             spelling.read_levels([str(level)])

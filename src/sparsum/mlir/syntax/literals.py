@@ -183,6 +183,8 @@ def _read_number(parser: AttrParser) -> Any:
 def _read_type_first(parser: AttrParser, type: Shaped) -> DenseElements:
     element = type.element_type
     literal = element.literal_type if isinstance(element, UserType) else element
+    is_known = not isinstance(element, builtin.UnregisteredAttr)
+    require(is_known, f"no plugin has registered {element}, so its elements cannot be stored")
     parser.parse_punctuation(":", " and the elements")
     nested = _read_nested(parser, lambda: _read_attribute(parser, literal))
     parser.parse_punctuation(">")

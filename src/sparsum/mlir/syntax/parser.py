@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, TypeAttribute
 from xdsl.ir.affine import AffineMap
 from xdsl.parser import Parser, ParserState
@@ -19,9 +21,10 @@ from sparsum.errors import MlirError
 from sparsum.mlir import plugins
 from sparsum.mlir.syntax import dialects, literals
 from sparsum.mlir.syntax.affine import ExpressionParser
+from sparsum.mlir.syntax.custom import verify_functions
 from sparsum.mlir.syntax.diagnostics import error_in, place, reason, require
 from sparsum.mlir.syntax.elements import Spelled, UserType
-from sparsum.mlir.syntax.encoding import encoding_of
+from sparsum.mlir.syntax.encoding import LevelType, Symbols, encoding_of
 
 
 def read_module(text: str, name: str, allow_unregistered: bool) -> builtin.ModuleOp:
@@ -54,8 +57,9 @@ class _Parser(Parser):
     def __init__(self, context: Context, source: Input[str]) -> None:
         super().__init__(context, "")
         self._parser_state = ParserState(_Lexer(source))
-        # Filled at the end, for the encodings that name functions further down.
-        self.symbols: dict[str, Operation] = {}
+        # These are checked at the end, since their functions come further down.
+        self.custom_levels: list[tuple[LevelType, int]] = []
+        self.symbols = Symbols()
         self.first_uses: dict[str, Span[str]] = {}
 
     def whole(self) -> builtin.ModuleOp:
@@ -70,8 +74,16 @@ class _Parser(Parser):
             self.raise_error(f"%{name} is not defined here", self.first_uses[name])
         is_whole = len(ops) == 1 and isinstance(ops[0], builtin.ModuleOp)
         module: Any = ops[0] if is_whole else builtin.ModuleOp(ops)
-        self.symbols.update((op.sym_name.data, op) for op in module.ops if op.name == "func.func")
+        self._resolve_levels(module)
         return module  # type: ignore[no-any-return]
+
+    def _resolve_levels(self, module: builtin.ModuleOp) -> None:
+        functions = (op for op in module.ops if isinstance(op, FuncOp))
+        self.symbols.functions.update((op.sym_name.data, op) for op in functions)
+        for level, at in self.custom_levels:
+            with self._blaming(Span(at, at, self.lexer.input)):
+                verify_functions(level)
+            import_module("sparsum.mlir.levels")  # It teaches `assemble` about such levels.
 
     @contextmanager
     def _blaming(self, span: Span[str], subject: str = "") -> Iterator[None]:

@@ -1,9 +1,10 @@
 """Prints a module as `mlir-opt` does, but with the names that the text gave its values."""
 
+from collections.abc import Mapping
 from io import StringIO
 
 from xdsl.dialects.builtin import AffineMapAttr, ModuleOp, UnregisteredOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove
 
@@ -39,6 +40,16 @@ class _Printer(Printer):
         prefix = "#map" if isinstance(attribute, AffineMapAttr) else "#sparse"
         names = self.aliases[prefix]
         self.print_string(names.setdefault(attribute, f"{prefix}{len(names) or ''}"))
+
+    def print_attr_dict(self, attr_dict: Mapping[str, Attribute]) -> None:
+        super().print_attr_dict(dict(sorted(attr_dict.items())))
+
+    def print_block(
+        self, block: Block, print_block_args: bool = True, print_block_terminator: bool = True
+    ) -> None:
+        last = block.last_op  # MLIR cannot read this one without operands, but supplies it.
+        is_implied = last is not None and last.name == "sparse_tensor.yield" and not last.operands
+        super().print_block(block, print_block_args, print_block_terminator and not is_implied)
 
     def print_op(self, op: Operation) -> None:
         if isinstance(op, UnregisteredOp) or type(op).print is Operation.print:

@@ -1,9 +1,10 @@
 """`func`, `scf`, `cf` and `affine`: the syntax and the checks that xDSL lacks."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.dialects import builtin, scf
-from xdsl.dialects.builtin import AffineMapAttr, IndexType, UnitAttr, i1
+from xdsl.dialects import builtin, func, scf
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DictionaryAttr, IndexType, UnitAttr, i1
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.irdl import (
     IRDLOperation,
@@ -34,6 +35,68 @@ from sparsum.mlir.syntax.dialects.pieces import (
     write,
     write_assignments,
 )
+
+
+@override
+class FuncOp(func.FuncOp):
+    """xDSL drops the attributes of a declaration's arguments and results."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        visibility, name = parser.parse_optional_visibility_keyword(), parser.parse_symbol_name()
+        arguments: list[Parser.Argument] = []
+
+        def read(may_be_named: bool = False) -> tuple[Attribute, DictionaryAttr]:
+            if may_be_named and (argument := parser.parse_optional_argument()):
+                arguments.append(argument)
+                type = argument.type
+            else:
+                type = parser.parse_type()
+            notes = DictionaryAttr(parser.parse_optional_attr_dict())
+            parser.parse_optional_location()
+            return type, notes
+
+        inputs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: read(True))
+        outputs: list[tuple[Attribute, DictionaryAttr]] | None = []
+        if parser.parse_optional_punctuation("->"):
+            outputs = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, read)
+        if outputs is None:
+            outputs = [(parser.parse_type(), DictionaryAttr({}))]
+        require(len(arguments) in (0, len(inputs)), "all arguments have names, or none has")
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        body = parser.parse_optional_region(arguments or None)
+        require(body is None or body.blocks, "its body cannot be empty")
+        types = [type for type, _ in inputs], [type for type, _ in outputs]
+        op = cls(name.data, types, body or Region(), visibility)
+        for key, pairs in (("arg_attrs", inputs), ("res_attrs", outputs)):
+            if any(notes.data for _, notes in pairs):
+                op.properties[key] = ArrayAttr(notes for _, notes in pairs)
+        op.attributes.update(attributes.data if attributes else {})
+        return op
+
+    def print(self, printer: Printer) -> None:
+        if self.body.blocks:
+            super().print(printer)
+            return
+        printer.print_string(f" {self.sym_visibility.data} " if self.sym_visibility else " ")
+        printer.print_symbol_name(self.sym_name)
+        _write_signature(printer, self.function_type.inputs.data, self.arg_attrs)
+        if outputs := self.function_type.outputs.data:
+            printer.print_string(" -> ")
+            if len(outputs) == 1 and not self.res_attrs and outputs[0].name != "fun":
+                write(printer, outputs)
+            else:
+                _write_signature(printer, outputs, self.res_attrs)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+
+
+def _write_signature(printer: Printer, types: Sequence[Attribute], notes: Any) -> None:
+    def one(number: int) -> None:
+        printer.print_attribute(types[number])
+        printer.print_op_attributes(notes.data[number].data if notes else {})
+
+    with printer.in_parens():
+        printer.print_list(range(len(types)), one)
 
 
 @checks("func.func")

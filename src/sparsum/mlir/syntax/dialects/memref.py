@@ -31,13 +31,14 @@ from sparsum.mlir.syntax.declare import (
 )
 from sparsum.mlir.syntax.diagnostics import require
 from sparsum.mlir.syntax.dialects.pieces import write
-from sparsum.mlir.syntax.dialects.reshapes import require_same_elements
+from sparsum.mlir.syntax.dialects.reshapes import RESHAPE, require_same_elements
 
 _PURE = [Pure()]
 
-declare(
-    "memref.cast", CAST, traits=_PURE, source=operand_def(ANY_MEMREF), result=result_def(ANY_MEMREF)
-)
+for _name in ("memref.cast", "memref.memory_space_cast"):
+    declare(
+        _name, CAST, traits=_PURE, source=operand_def(ANY_MEMREF), result=result_def(ANY_MEMREF)
+    )
 declare(
     "memref.copy",
     "$source `,` $target attr-dict `:` type($source) `to` type($target)",
@@ -60,12 +61,12 @@ declare(
 )
 declare(
     "memref.reshape",
-    "$source `(` $shape `)` attr-dict `:` functional-type(operands, results)",
+    RESHAPE,
     traits=_PURE,
     source=operand_def(ANY_MEMREF),
     shape=operand_def(MEMREF),
     result=result_def(ANY_MEMREF),
-)(require_same_elements)
+)
 
 
 @declare(

@@ -6,9 +6,10 @@ from typing import Any
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, ShapedType
 
-from sparsum.mlir.syntax.declare import checks, compatible, instance, scalar_of
+from sparsum.mlir.syntax.declare import checks, compatible, instance, is_integer, scalar_of
 from sparsum.mlir.syntax.diagnostics import require
 
+RESHAPE = "$source `(` $shape `)` attr-dict `:` functional-type(operands, results)"
 GROUPS = instance("lists of dimensions", ArrayAttr)
 
 
@@ -18,7 +19,7 @@ def require_same_elements(op: Any) -> None:
 
 
 @checks("tensor.cast", "memref.cast", "memref.copy", "bufferization.to_tensor")
-@checks("bufferization.to_buffer")
+@checks("bufferization.to_buffer", "memref.memory_space_cast")
 def _same_shape(op: Any) -> None:
     require_same_elements(op)
     a, b = op.operand_types[0], (op.result_types or op.operand_types)[-1]
@@ -49,6 +50,17 @@ def _expansion(op: Any) -> None:
     sizes = op.static_output_shape.get_values()
     require(compatible(sizes, op.result.type.get_shape()), "output_shape is not the result's")
     require(sizes.count(DYNAMIC_INDEX) == len(op.operands) - 1, "each dynamic size needs a value")
+
+
+@checks("tensor.reshape", "memref.reshape")
+def _reshape(op: Any) -> None:
+    require_same_elements(op)
+    sizes, types = op.shape.type, (op.source.type, op.result.type)
+    require(sizes.get_num_dims() == 1 and is_integer(sizes.element_type), "a shape lists integers")
+    if isinstance(types[1], ShapedType):
+        require(sizes.get_shape() == (types[1].get_num_dims(),), "each dimension needs a size")
+    if all(isinstance(t, ShapedType) and DYNAMIC_INDEX not in t.get_shape() for t in types):
+        require(types[0].element_count() == types[1].element_count(), "the sizes differ")
 
 
 @checks("tensor.extract_slice", "tensor.insert_slice", "memref.subview")

@@ -180,7 +180,10 @@ def _concatenate(op: Any) -> None:
 def _require_buffers(type: Any, levels: Sequence[Any], values: Any) -> None:
     own = encoding(type)
     require(values.element_type == type.element_type, f"the values must be {type.element_type}")
-    if not own.is_standard:  # Only the level itself knows its arrays.
+    if not own.is_standard:  # A plugin's level is asked for its arrays when the program runs.
+        if any(level.functions for level in own.levels):
+            arrays = [scalar_of(array) for level in own.levels for array in level.arrays]
+            require_types(map(scalar_of, levels), arrays, "the elements of the levels' buffers")
         return
     kinds = {"positions": own.position_type, "coordinates": own.coordinate_type}
     wanted = [kinds[name] for name, _ in own.fields]
@@ -208,7 +211,8 @@ def _assemble(op: Any) -> None:
     "disassemble",
     "$tensor attr-dict `:` type($tensor) `out_lvls` `(` $out_levels `:` type($out_levels) `)` "
     "`out_vals` `(` $out_values `:` type($out_values) `)` `->` "
-    "`(` type($ret_levels) `)` `,` type($ret_values) `,` `(` type($lvl_lens) `)` `,` type($val_len)",
+    "`(` type($ret_levels) `)` `,` type($ret_values) `,` "
+    "`(` type($lvl_lens) `)` `,` type($val_len)",
     traits=_PURE,
     options=[SameVariadicResultSize()],
     tensor=operand_def(SPARSE),

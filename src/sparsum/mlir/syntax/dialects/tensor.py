@@ -82,6 +82,16 @@ declare(
 )
 
 
+declare(
+    "tensor.reshape",
+    reshapes.RESHAPE,
+    traits=_PURE,
+    source=operand_def(ANY_TENSOR),
+    shape=operand_def(TENSOR),
+    result=result_def(ANY_TENSOR),
+)
+
+
 @declare(
     "tensor.generate",
     "$dynamicExtents $body attr-dict `:` type($result)",

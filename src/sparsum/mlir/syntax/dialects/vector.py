@@ -62,7 +62,8 @@ def _numbers(attr: Any) -> list[int]:
 
 declare(
     "vector.print",
-    "($source^ `:` type($source))? (`str` $stringLiteral^)? (`punctuation` $punctuation^)? attr-dict",
+    "($source^ `:` type($source))? (`str` $stringLiteral^)? "
+    "(`punctuation` $punctuation^)? attr-dict",
     source=opt_operand_def(),
     stringLiteral=opt_prop_def(instance("a string", StringAttr | builtin.BytesAttr)),
     punctuation=prop_def(_Punctuation, default_value=_NEWLINE),
