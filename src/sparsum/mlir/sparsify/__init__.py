@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from itertools import count
 
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp, SymbolRefAttr, TensorType
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, TensorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from sparsum.errors import MlirError
-from sparsum.mlir import scalars
+from sparsum.mlir import types
 from sparsum.mlir.kernels.indexing import Structured
 from sparsum.mlir.kernels.recipe import Recipe
 from sparsum.mlir.sparsify.driver import Driver
@@ -31,10 +31,14 @@ def sparsify(module: ModuleOp) -> None:
 
 
 def _replace(op: Structured, name: str) -> None:
+    makers = (value.owner for value in op.inputs if is_encoded(value.type))
+    if any(isinstance(maker, Operation) and maker.name == "tensor.pad" for maker in makers):
+        raise Unsupported("this kernel is left as it is: a padded sparse tensor has no buffers")
     try:
         recipe = Recipe(op, zeros=[out for out in op.outputs if _is_zero(out)])
     except MlirError as error:
-        raise Unsupported(f"this kernel is left as it is: {error.reason}") from None
+        reason = str(error).partition("error: ")[2].splitlines()[0]
+        raise Unsupported(f"this kernel is left as it is: {reason}") from None
     if recipe.obstacle:
         raise Unsupported(
             f"this reduction is left as it is: {recipe.obstacle}, so it cannot skip absent entries"
@@ -64,10 +68,7 @@ def _is_zero(value: SSAValue) -> bool:
         return _is_zero(op.operands[0])
     if op.name in ("tensor.empty", "bufferization.alloc_tensor"):
         return not any(isinstance(type, TensorType) for type in op.operand_types)
-    if op.name != "arith.constant":
+    if op.name != "arith.constant" or is_encoded(value.type):
         return False
-    if not isinstance(value.type, TensorType):
-        return not any(scalars.evaluate(op, ())[0].tobytes())
-    elements = op.properties["value"]
-    dense = isinstance(elements, DenseIntOrFPElementsAttr) and not is_encoded(value.type)
-    return dense and not any(elements.data.data)
+    elements = types.array_of(op.properties["value"])
+    return not any(elements.strides) and not any(elements.flat[:1].tobytes())

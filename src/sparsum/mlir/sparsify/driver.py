@@ -45,13 +45,16 @@ class Driver:
         self.known: dict[Source, Buffers] = {}
         self.shapes = [self._shape(value) for value in op.operands]
         results = [
-            self.writer.put_together(self._buffers(stage), type)  # type: ignore[arg-type]
-            for stage, type in zip(recipe.results, op.result_types, strict=True)
+            self._result(stage, type)
+            for stage, type in zip(recipe.results, op.res.types, strict=True)
         ]
-        for memref in self.writer.owned:
-            self.writer.free(memref)
+        self.writer.release()
         function = self.writer.function(name, [*self.arguments.values()], results, private=True)
         self.text = "\n".join([function, *self.kernels])
+
+    def _result(self, stage: Stage, type: TensorType) -> Register:
+        format = tensors.written_format(type).for_rank(len(type.shape))
+        return self.writer.put_together(self._stage(replace(stage, format=format)), type)
 
     def _argument(self, value: SSAValue) -> Register:
         if isinstance(value.type, ShapedType) and not isinstance(value.type, TensorType):
@@ -98,7 +101,7 @@ class Driver:
             stage.definition,
             {index: _guess(extents[index]) for index in stage.indices},
             [_stand_in(slot) for slot in slots],
-            tensors.written_format(stage.format),
+            stage.format,
             self.name,
             schedule=Schedule(),
         )

@@ -6,22 +6,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from xdsl.dialects.builtin import NoneAttr, TensorType
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
+from xdsl.ir.affine import AffineDimExpr, AffineMap
 
 from sparsum import loops as ir
 from sparsum.backend.mlir import Writer
 from sparsum.backend.mlir_values import Place, Register, listed, memref_type, stored_type, types_of
+from sparsum.eager.operations import DENSE
 from sparsum.elements.element import ElementType
 from sparsum.formats.format import Format
+from sparsum.formats.maps import deduce
+from sparsum.formats.spelling import Layout, read_levels
 from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
 from sparsum.mlir import scalars, types
 from sparsum.mlir.kernels.body import format_of
-from sparsum.scalar.dtypes import DType
+from sparsum.mlir.syntax.encoding import Encoding, LevelType
+from sparsum.mlir.syntax.encoding_text import EncodingAttr
+from sparsum.scalar.dtypes import UINT64, DType
 
 # The levels whose buffers MLIR lays out as kernels expect. It converts tensors with any others.
 _WRITTEN = {"dense", "compressed"}
 _READ = _WRITTEN | {"compressed(nonunique)", "singleton", "singleton(nonunique)"}
+
+_STRIDED = ", strided<[?], offset: ?>"
 
 
 class Unsupported(Exception):
@@ -68,35 +76,47 @@ def dense_type(dtype: DType, order: Sequence[int]) -> DenseType:
     return DenseType(dtype, len(order), order[-1] if order else None)
 
 
-def _has_levels(format: Format, names: set[str]) -> bool:
-    return {str(level) for level in format.levels} <= names
+def _level_names(encoding: Encoding) -> list[str]:
+    """Whether coordinates are interleaved does not matter, since they are asked for by level."""
+    return [
+        str(replace(level, properties=tuple(p for p in level.properties if p != "soa")))
+        for level in encoding.levels
+    ]
 
 
-def _as_index(format: Format) -> Format:
-    """Unless an encoding gives a width, its indices are of type `index`."""
-    return Format(format, pos_width=format.pos_width or 64, crd_width=format.crd_width or 64)
+def _is_interleaved(encoding: Encoding, number: int) -> bool:
+    """Whether MLIR keeps the level's coordinates in one array with those of other levels."""
+    starts = range(min(number + 1, len(encoding.levels) - 1))
+    return any(encoding.is_coo(n) and "soa" not in encoding.levels[n + 1].properties for n in starts)
 
 
-def written_format(format: Format) -> Format:
-    """The format in which kernels write a result that is to have this one."""
-    if format.is_dense:
-        return format
-    return _as_index(format if _has_levels(format, _WRITTEN) else Format("csf", order=format.order))
+def _can_assemble(type: TensorType) -> bool:
+    levels = {str(level) for level in format_of(type).for_rank(len(type.shape)).levels}
+    return type.has_static_shape() and levels <= _WRITTEN
 
 
-def _compressed_type(type: TensorType, order: Sequence[int]) -> str:
-    names = listed([f"d{axis}" for axis in range(len(order))])
-    levels = listed([f"d{axis} : compressed" for axis in order])
-    plain = str(TensorType(type.element_type, type.shape))
-    return f"{plain[:-1]}, #sparse_tensor.encoding<{{map = ({names}) -> ({levels})}}>>"
+def written_format(type: TensorType) -> Format:
+    """The format in which kernels write a result. If `assemble` cannot take the result's own, as
+    when its shape is dynamic, that is a list of entries to insert."""
+    if (format := format_of(type)).is_dense:
+        return format if _can_assemble(type) else DENSE
+    listed = Layout(Format("coo").for_rank(len(format.levels)).levels, format.map)
+    return format if _can_assemble(type) else Format(listed, pos_width=64, crd_width=64)
 
 
-def _index_type(width: int | None) -> str:
+def _compressed_type(type: TensorType, order: Sequence[int]) -> TensorType:
+    map = AffineMap(len(order), 0, tuple(AffineDimExpr(axis) for axis in order))
+    encoding = Encoding(map, (LevelType("compressed"),) * len(order))
+    return TensorType(type.element_type, type.shape, EncodingAttr(encoding))
+
+
+def _index_type(encoding: Encoding, array: str) -> str:
+    width = encoding.pos_width if array == "positions" else encoding.crd_width
     return f"i{width}" if width else "index"
 
 
 def _element(memref: Register) -> str:
-    return memref.type.removeprefix("memref<?x").removesuffix(">").partition(",")[0]
+    return memref.type.removeprefix("memref<?x").removesuffix(">").removesuffix(_STRIDED)
 
 
 def check_element(type: Attribute) -> None:
@@ -111,6 +131,7 @@ class TensorWriter(Writer):
     def __init__(self) -> None:
         super().__init__()
         self.owned: list[Register] = []
+        self.converted: list[Register] = []
 
     def new(self, hint: str, dtype: DType, count: ir.Expr) -> Register:
         self.owned.append(self.allocate(hint, dtype, count))
@@ -138,6 +159,9 @@ class TensorWriter(Writer):
             name = "extf" if widens else "truncf"
         return self.cast(f"arith.{name}", value, type)
 
+    def _item(self, memref: Register, at: Register) -> Register:
+        return self.write(_element(memref), f"memref.load {memref}[{at}] : {memref.type}")
+
     def copy(self, source: Register, element: str) -> Register:
         """A new, contiguous memref of another element type."""
         zero, one, type = self.value(ir.const(0)), self.value(ir.const(1)), f"memref<?x{element}>"
@@ -148,8 +172,8 @@ class TensorWriter(Writer):
         )
         self.line(f"scf.for {n} = {zero} to {count} step {one} {{")
         with self.region():
-            item = self.write(_element(source), f"memref.load {source}[{n}] : {source.type}")
-            self.line(f"memref.store {self.recast(item, element)}, {copy}[{n}] : {type}")
+            item = self.recast(self._item(source, n), element)
+            self.line(f"memref.store {item}, {copy}[{n}] : {type}")
         self.owned.append(copy)
         return copy
 
@@ -182,74 +206,88 @@ class TensorWriter(Writer):
 
     def take_apart(self, tensor: Register, type: TensorType, shape: Sequence[ir.Expr]) -> Buffers:
         format, dtype = format_of(type).for_rank(len(shape)), scalars.dtype_of(type)
-        flat = f"memref<?x{type.element_type}>"
-        if isinstance(type.encoding, NoneAttr):
+        flat, encoding = f"memref<?x{type.element_type}>", types.encoding_of(type)
+        if encoding is None:
             whole = tensor.type.replace("tensor", "memref", 1)
             operation = f"bufferization.to_buffer {tensor} read_only : {tensor.type} to {whole}"
             values = self.reshaped(self.write(whole, operation), [volume(shape)], flat)
+        elif encoding.slices or not {*_level_names(encoding)} <= _READ:
+            plain = _compressed_type(type, format.order)
+            tensor = self.cast("sparse_tensor.convert", tensor, str(plain))
+            self.converted.append(tensor)
+            return self.take_apart(tensor, plain, shape)
         else:
-            if not _has_levels(format, _READ) or "slice<" in tensor.type:
-                plain = _compressed_type(type, format.order)
-                tensor = self.cast("sparse_tensor.convert", tensor, plain)
-                format = Format("csf", order=format.order)
             values = self.write(flat, f"sparse_tensor.values {tensor} : {tensor.type} to {flat}")
         values = self.readable(values, dtype)
-        if format.is_dense:
+        if encoding is None or format.is_dense:
             return Buffers(dense_type(dtype, format.order), shape, values, format.order)
-        return self._levels(tensor, format, dtype, shape, values)
-
-    def _levels(
-        self,
-        tensor: Register,
-        format: Format,
-        dtype: DType,
-        shape: Sequence[ir.Expr],
-        values: Register,
-    ) -> Buffers:
-        type = SparseType.fitting(_as_index(format), dtype, [1] * len(shape), 0)
+        layout = Layout(read_levels(_level_names(encoding)), format.map)
+        format = Format(layout, pos_width=format.pos_width, crd_width=format.crd_width)
+        held = SparseType.fitting(format, dtype, [1] * len(shape), 0)
         if any(level.nonunique for level in format.levels):
-            type = replace(type, arrangement=Arrangement.SORTED)
-        widths = {"positions": format.pos_width, "coordinates": format.crd_width}
-        interleaved = {n for group in format.groups if len(group) > 1 for n in group}
+            held = replace(held, arrangement=Arrangement.SORTED)
+        return self._with_levels(Buffers(held, shape, values), tensor, encoding)
+
+    def _with_levels(self, parts: Buffers, tensor: Register, encoding: Encoding) -> Buffers:
+        assert isinstance(type := parts.type, SparseType)
         arrays, counts, above = [], [ir.const(1)], None
-        for number, (level, size) in enumerate(
-            zip(format.levels, format.sizes(shape), strict=True)
-        ):
-            own = {}
+        for number, size in enumerate(type.format.sizes(parts.shape)):
+            level, own = type.format.levels[number], {}
             for name, holds in level.arrays().items():
-                strided = name == "coordinates" and number in interleaved
-                layout = ", strided<[?], offset: ?>" * strided
-                memref = f"memref<?x{_index_type(widths[name])}{layout}>"
+                strided = name == "coordinates" and _is_interleaved(encoding, number)
+                memref = f"memref<?x{_index_type(encoding, name)}{_STRIDED * strided}>"
                 asked = f"sparse_tensor.{name} {tensor} {{level = {number} : index}}"
                 array = self.write(memref, f"{asked} : {tensor.type} to {memref}", name)
                 arrays.append(self.readable(array, type.index_type(holds)))
                 own[name] = self.buffer(arrays[-1], type.index_type(holds))
             above = level.bind(size, own, above)
             counts.append(self.held(above.count(counts[-1])))
-        return Buffers(type, shape, values, (), counts[1:], arrays)
+        return replace(parts, counts=counts[1:], arrays=arrays)
 
     # Results
 
     def put_together(self, made: Buffers, type: TensorType) -> Register:
-        element, format = str(type.element_type), format_of(type).for_rank(len(made.shape))
-        values = self._handed_on(made.values, element)
-        if isinstance(type.encoding, NoneAttr):
+        encoding = types.encoding_of(type)
+        if encoding is not None and not _can_assemble(type):
+            if isinstance(made.type, SparseType):
+                return self._inserted(made, made.type.format, type)
+            self.converted.append(self.put_together(made, TensorType(type.element_type, type.shape)))
+            return self.cast("sparse_tensor.convert", self.converted[-1], str(type))
+        values = self._handed_on(made.values, str(type.element_type))
+        if encoding is None:
             whole = str(type).replace("tensor", "memref", 1)
             return self._as_tensor(self.reshaped(values, made.shape, whole))
-        direct = _has_levels(format, _WRITTEN)
-        widths = {"positions": format.pos_width, "coordinates": format.crd_width} if direct else {}
-        names = made.type.format.arrays().values() if isinstance(made.type, SparseType) else ()
         arrays = [
-            self._as_tensor(self._handed_on(array, _index_type(widths.get(name))))
-            for array, name in zip(made.arrays, names, strict=True)
+            self._as_tensor(self._handed_on(array, _index_type(encoding, name)))
+            for array, (name, _) in zip(made.arrays, encoding.fields, strict=True)
         ]
-        flat, assembled = (
-            self._as_tensor(values),
-            str(type) if direct else _compressed_type(type, format.order),
-        )
+        flat = self._as_tensor(values)
         operands = f"({listed(arrays)}), {flat} : ({types_of(arrays)}), {flat.type}"
-        result = self.write(assembled, f"sparse_tensor.assemble {operands} to {assembled}")
-        return self.cast("sparse_tensor.convert", result, str(type))
+        return self.write(str(type), f"sparse_tensor.assemble {operands} to {type}")
+
+    def _inserted(self, made: Buffers, format: Format, type: TensorType) -> Register:
+        sizes = [self.value(size) for size, n in zip(made.shape, type.get_shape(), strict=True) if n < 0]
+        empty = self.write(str(type), f"tensor.empty({listed(sizes)}) : {type}")
+        zero, one, count = map(self.value, (ir.const(0), ir.const(1), made.counts[-1]))
+        n, so_far = self.fresh("n", "index"), self.fresh("so_far", str(type))
+        head = f"scf.for {n} = {zero} to {count} step {one} iter_args({so_far} = {empty})"
+        full = self.write(str(type), f"{head} -> ({type}) {{")
+        with self.region():
+            by_level = (self.buffer(array, UINT64)[self.variable(n)] for array in made.arrays[1:])
+            known = dict(zip(format.map, map(self.held, by_level), strict=True))
+            for deduction in deduce(format.map, range(format.rank)):
+                known[deduction.variable] = deduction.value(known, dict(enumerate(made.shape)))
+            at = listed([self.value(known[axis]) for axis in range(format.rank)])
+            value = self.recast(self._item(made.values, n), str(type.element_type))
+            more = self.write(str(type), f"tensor.insert {value} into {so_far}[{at}] : {type}")
+            self.end("scf.yield", [more])
+        return self.write(str(type), f"sparse_tensor.load {full} hasInserts : {type}")
+
+    def release(self) -> None:
+        for memref in self.owned:
+            self.free(memref)
+        for tensor in self.converted:
+            self.line(f"bufferization.dealloc_tensor {tensor} : {tensor.type}")
 
     def _handed_on(self, memref: Register, element: str) -> Register:
         """A memref for a result to own, which must not be an operand's."""
