@@ -1,6 +1,7 @@
 """`sparsum run`: compiles and runs an MLIR program."""
 
 import argparse
+import signal
 import sys
 from typing import Any
 
@@ -40,7 +41,12 @@ def _run(arguments: argparse.Namespace) -> None:
         plugins.load(path)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     module = mlir.compile(*read_text(arguments.file))
-    results = module[arguments.entry]()
+    # A compiled loop never returns to Python to see an interrupt, so it must end the process.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        results = module[arguments.entry]()
+    finally:
+        signal.signal(signal.SIGINT, handler)
     for result in results if isinstance(results, tuple) else [results]:
         if isinstance(result, np.generic):
             print(number(result.item()))

@@ -12,7 +12,11 @@ from sparsum.formats.levels.compressed import Compressed
 from sparsum.formats.levels.delta import Delta
 from sparsum.formats.levels.dense import Batch, Dense
 from sparsum.formats.levels.hashed import Hashed
-from sparsum.formats.levels.interleaved import InterleavedHead, InterleavedTail
+from sparsum.formats.levels.interleaved import (
+    InterleavedHead,
+    InterleavedTail,
+    LooseInterleavedHead,
+)
 from sparsum.formats.levels.loose import LooseCompressed
 from sparsum.formats.levels.padded import Padded
 from sparsum.formats.levels.singleton import Singleton
@@ -129,12 +133,13 @@ def read_levels(specs: Sequence[str | Level]) -> tuple[Level, ...]:
         if isinstance(level, Batch) and not isinstance(before, Batch | None):
             raise FormatError("batch levels come before all others")
         if isinstance(level, InterleavedTail) and not isinstance(before, InterleavedTail):
-            if not (isinstance(before, Compressed) and before.nonunique):
+            if not (isinstance(before, Compressed | LooseCompressed) and before.nonunique):
                 raise FormatError("singleton(aos) must follow compressed(nonunique)")
             tails = len(
                 [*takewhile(lambda tail: isinstance(tail, InterleavedTail), levels[number:])]
             )
-            levels[number - 1] = InterleavedHead(1 + tails, before.nonordered)
+            head = InterleavedHead if isinstance(before, Compressed) else LooseInterleavedHead
+            levels[number - 1] = head(1 + tails, before.nonordered)
     return tuple(levels)
 
 

@@ -46,7 +46,7 @@ def evaluate(op: Operation, args: Sequence[Any]) -> list[Any]:
 
 def evaluator(op: Operation) -> Callable[[Sequence[Any]], list[Any]]:
     names = [ir.Var(dtype_of(type), 1, (), "x") for type in op.operand_types]
-    dtypes = [numpy_type(types.element_of(get_element_type_or_self(t))) for t in op.result_types]
+    dtypes = [numpy_type(types.element_of(t)) for t in op.result_types]
     with ir.trace() as body:
         results = trace(op, names)
 
@@ -63,7 +63,7 @@ def is_scalar_constant(op: Operation) -> bool:
 
 def dtype_of(type: Attribute) -> DType:
     """The type in which a scalar, or an element of a shaped type, is computed."""
-    return compute_type(types.element_of(get_element_type_or_self(type)))
+    return compute_type(types.element_of(type))
 
 
 def constant(attribute: Attribute, type: Attribute) -> ir.Expr:
@@ -98,7 +98,7 @@ def _unsigned(x: ir.Expr, width: int) -> ir.Expr:
 
 def _fit(x: ir.Expr, type: Attribute) -> ir.Expr:
     """`x` wrapped or rounded to `type`."""
-    dtype, element = dtype_of(type), types.element_of(get_element_type_or_self(type))
+    dtype, element = dtype_of(type), types.element_of(type)
     if dtype == BOOL:
         return x if x.dtype == BOOL else x & 1 != 0
     if dtype.kind == "i" and (spare := 8 * dtype.itemsize - width_of(type)):
@@ -140,7 +140,7 @@ _as_signed, _as_unsigned = partial(_reading, _signed), partial(_reading, _unsign
 
 
 def _bitcast(op: Operation, x: ir.Expr) -> ir.Expr:
-    source, target = (get_element_type_or_self(t) for t in (*op.operand_types, *op.result_types))
+    (source,), (target,) = op.operand_types, op.result_types
     if x.dtype.kind == "c":
         real, imaginary = (ir.cast(ir.bitcast(p, np.uint32), UINT64) for p in cx.parts(x))
         x = real | imaginary << 32
@@ -267,7 +267,7 @@ def _compare_floats(op: Operation, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def _is_normal(op: Operation, x: ir.Expr) -> ir.Expr:
-    element = types.element_of(get_element_type_or_self(op.operand_types[0]))
+    element = types.element_of(op.operand_types[0])
     least = 2.0 ** (1 - getattr(element, "bias", np.finfo(x.dtype).maxexp - 1))
     return (abs(x) >= least) & (abs(x) < np.inf)
 

@@ -15,5 +15,5 @@ class Compressed(Listed):
         return self.positions[parent], self.positions[parent + 1]
 
     def layout(self, tally: Tally) -> dict[str, ir.Buffer]:
-        coordinates = tally.allocate("coordinates", tally.total)
+        coordinates = self.listing(tally)
         return {"positions": tally.offsets(), "coordinates": coordinates}

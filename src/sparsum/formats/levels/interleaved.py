@@ -3,11 +3,13 @@
 from sparsum import loops as ir
 from sparsum.formats.level import Entry, Item, Level, Tally
 from sparsum.formats.levels.compressed import Compressed
+from sparsum.formats.levels.listed import Listed
+from sparsum.formats.levels.loose import LooseCompressed
 from sparsum.formats.levels.singleton import Singleton
 
 
-class InterleavedHead(Compressed):
-    spelling = "compressed"
+class Interleaving(Listed):
+    """What the first level adds to a compressed one, or to a loose one."""
 
     def __init__(self, columns: int, nonordered: bool) -> None:
         super().__init__(nonunique=True, nonordered=nonordered)
@@ -16,13 +18,23 @@ class InterleavedHead(Compressed):
     def entry(self, parent: ir.Expr, slot: ir.Expr, previous: ir.Expr) -> Entry:
         return Entry(self.coordinates[slot * self.columns], slot)
 
-    def layout(self, tally: Tally) -> dict[str, ir.Buffer]:
-        coordinates = tally.allocate("coordinates", tally.total, self.columns)
-        return {"positions": tally.offsets(), "coordinates": coordinates}
+    def listing(self, tally: Tally) -> ir.Buffer:
+        return tally.allocate("coordinates", tally.total, self.columns)
 
     def place(self, parent: ir.Expr, item: Item) -> ir.Expr:
         self.coordinates[item.number * self.columns] = item.coordinate
         return item.number
+
+
+class InterleavedHead(Interleaving, Compressed):
+    spelling = "compressed"
+
+
+class LooseInterleavedHead(Interleaving, LooseCompressed):
+    spelling = "loose_compressed"
+
+    def count(self, parents: ir.Expr) -> ir.Expr:
+        return self.coordinates.length // self.columns
 
 
 class InterleavedTail(Level):
@@ -43,7 +55,7 @@ class InterleavedTail(Level):
 
     def _element(self, slot: ir.Expr) -> tuple[ir.Buffer, ir.Expr]:
         level, column = self.above, 1
-        while not isinstance(level, InterleavedHead):
+        while not isinstance(level, Interleaving):
             level, column = level.above, column + 1
         return level.coordinates, slot * level.columns + column
 

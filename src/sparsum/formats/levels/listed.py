@@ -1,7 +1,7 @@
 """What the levels that list their coordinates have in common."""
 
 from sparsum import loops as ir
-from sparsum.formats.level import Entry, IndexArray, Item, Level
+from sparsum.formats.level import Entry, IndexArray, Item, Level, Tally
 
 
 class Listed(Level):
@@ -15,6 +15,10 @@ class Listed(Level):
 
     def entry(self, parent: ir.Expr, slot: ir.Expr, previous: ir.Expr) -> Entry:
         return Entry(self.coordinates[slot], slot)
+
+    def listing(self, tally: Tally) -> ir.Buffer:
+        """Room for the coordinates."""
+        return tally.allocate("coordinates", tally.total)
 
     def place(self, parent: ir.Expr, item: Item) -> ir.Expr:
         self.coordinates[item.number] = item.coordinate

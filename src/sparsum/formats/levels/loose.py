@@ -18,4 +18,4 @@ class LooseCompressed(Listed):
     def layout(self, tally: Tally) -> dict[str, ir.Buffer]:
         offsets = tally.offsets()
         positions = tally.array("positions", lambda n: offsets[(n + 1) >> 1], 2 * tally.parents)
-        return {"positions": positions, "coordinates": tally.allocate("coordinates", tally.total)}
+        return {"positions": positions, "coordinates": self.listing(tally)}

@@ -48,6 +48,13 @@ def _constant(m: Machine, op: Operation) -> Value:
     return _scalar(m, op)
 
 
+@handles("ub.poison", traceable=True)
+def _poison(m: Machine, op: Operation) -> Value:
+    """It may be any value, and here it is zero."""
+    (type,) = op.result_types
+    return m.vector(type, lambda _: 0) if isinstance(type, VectorType) else m.convert(0, type)
+
+
 def _elements(op: Operation) -> Array:
     return types.array_of(attribute(op, "value"))
 

@@ -54,7 +54,7 @@ def _plain(attribute: Attribute) -> Any:
         case builtin.DenseArrayBase() | builtin.DenseIntOrFPElementsAttr():
             return list(attribute.get_values())
         case builtin.SymbolRefAttr():
-            return attribute.string_value()
+            return attribute.root_reference.data
     return getattr(attribute, "data", attribute)
 
 

@@ -87,7 +87,8 @@ def _last_of_each(coordinates: Array) -> Array | slice:
     if np.take_along_axis(steps, (steps != 0).argmax(0, keepdims=True), 0).min(initial=1) > 0:
         return slice(None)
     order = np.lexsort(coordinates[::-1])
-    return order[np.append(np.diff(coordinates[:, order]).any(0), True)]
+    last: Array = order[np.append(np.diff(coordinates[:, order]).any(0), True)]
+    return last
 
 
 def _grown(array: Array, count: int, capacity: int) -> Array:
@@ -143,6 +144,7 @@ def uses_of(op: Operation) -> Iterator[tuple[SSAValue, Use, bool]]:
     """Each operand, how it is used, and whether nothing can use it afterwards."""
     ends = op.has_trait(IsTerminator)
     keeps = ends or any(is_tensor(type) or is_memref(type) for type in op.result_types)
+    keeps &= op.name != "tensor.extract_slice"  # Its handler copies the part instead.
     for number, value in enumerate(op.operands):
         last = is_tensor(value.type) and _is_last(op, value)
         if last and keeps and number in taken(op):

@@ -23,15 +23,16 @@ from sparsum.mlir.run.attributes import (
 )
 from sparsum.mlir.run.drafts import Draft, Insertions
 from sparsum.mlir.run.machine import (
+    FAULTS,
     READ_ONLY,
     Handler,
     Machine,
-    Program,
     Step,
     Untraceable,
     Value,
     Values,
     handler_of,
+    located,
     symbol,
 )
 from sparsum.mlir.run.native import NativeLoop
@@ -65,25 +66,23 @@ def _is_traceable(outer: Operation, seen: set[Operation]) -> bool:
     for op in list(outer.walk())[1:]:
         if not handler_of(op)[1]:
             return False
-        if op.name == "func.call" and (callee := symbol(op, setting(op, "callee"))) not in seen:
-            if not callee.regions[0].blocks or not _is_traceable(callee, seen):
-                return False
+        callee = symbol(op, setting(op, "callee")) if op.name == "func.call" else outer
+        if callee not in seen and not (callee.regions[0].blocks and _is_traceable(callee, seen)):
+            return False
     return True
 
 
 class Host(Machine):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        self.globals: dict[Operation, Array] = {}
-
     def enter(self, function: Operation, args: Values) -> list[Value]:
         """Calls a function from outside."""
         try:
             with np.errstate(all="ignore"):
                 results = self.call(function, args)
+                return [r.finished() if isinstance(r, Draft) else r for r in results]
+        except FAULTS as error:
+            raise located(self.op, error) from error.__cause__
         except RecursionError:
             raise error_at(self.op, "calls or regions are nested too deeply") from None
-        return [result.finished() if isinstance(result, Draft) else result for result in results]
 
     def lookup(self, value: SSAValue) -> Value:
         try:
@@ -181,6 +180,9 @@ class Host(Machine):
 
     def window(self, buffer: Value, picks: Sequence[tuple[Value, Value, Value] | Value]) -> Value:
         return buffer[(*(as_slice(*p) if isinstance(p, tuple) else p for p in picks), ...)]
+
+    def snapshot(self, buffer: Value) -> Value:
+        return drafts.copy(buffer) if buffer.flags.writeable else buffer
 
     def allocate(self, type: Attribute, shape: Values) -> Value:
         return memory.allocate((*sizes(shape), *lanes_of(type)), dtype_of(type), True, "a buffer")

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Attribute, Operation
 
-from sparsum.formats.maps import Variable
 from sparsum.mlir.run import layout, sparse
 from sparsum.mlir.run.attributes import format_of, rank_of, setting, split
 from sparsum.mlir.run.layout import Tier, Tree
@@ -153,9 +152,7 @@ def _run_foreach(m: Machine, op: Operation, tensor: Value, *carried: Value) -> V
 def _foreach_plain(m: Machine, op: Operation, tensor: Value, carried: Values) -> Values:
     """Visits what a `sparse<>` constant lists, or else every element."""
     region, map = op.regions[0], setting(op, "order")
-    order: list[Variable] = (
-        [e.position for e in map.results] if map else [*range(rank_of(op.operand_types[0]))]
-    )
+    order = [e.position for e in map.results] if map else [*range(rank_of(op.operand_types[0]))]
     if (constant := sparse.listing_of(op.operands[0])) is not None:
         coordinates, values = m.from_host(lambda _: sparse.listed(constant, order))
 

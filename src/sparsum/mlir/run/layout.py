@@ -22,7 +22,12 @@ from sparsum.formats.format import Format
 from sparsum.formats.level import Level
 from sparsum.formats.levels.compressed import Compressed
 from sparsum.formats.levels.dense import Batch, Dense
-from sparsum.formats.levels.interleaved import InterleavedHead, InterleavedTail
+from sparsum.formats.levels.interleaved import (
+    InterleavedHead,
+    InterleavedTail,
+    Interleaving,
+    LooseInterleavedHead,
+)
 from sparsum.formats.levels.loose import LooseCompressed
 from sparsum.formats.levels.singleton import Singleton
 from sparsum.formats.levels.structured import Structured
@@ -37,7 +42,16 @@ from sparsum.scalar.dtypes import INDEX, Array
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Subclasses are left out, since a user's may read its arrays in another way.
-_WALKABLE = (Dense, Batch, Compressed, LooseCompressed, Singleton, InterleavedHead, InterleavedTail)
+_WALKABLE = (
+    Dense,
+    Batch,
+    Compressed,
+    LooseCompressed,
+    Singleton,
+    InterleavedHead,
+    LooseInterleavedHead,
+    InterleavedTail,
+)
 
 
 class Field(NamedTuple):
@@ -66,10 +80,12 @@ def is_standard(format: Format) -> bool:
 
 def to_levels(map: Sequence[Variable], indices: Sequence[Any]) -> list[Any]:
     """Level coordinates for those of the dimensions, which may be numbers, arrays or traced."""
-    return [_digit(v, indices[v.of]) if isinstance(v, Digit) else indices[v] for v in map]  # type: ignore[call-overload]
+    return [_digit(variable, indices[dimensions_of(variable)[0]]) for variable in map]
 
 
-def _digit(digit: Digit, index: Any) -> Any:
+def _digit(digit: Variable, index: Any) -> Any:
+    if not isinstance(digit, Digit):
+        return index
     return index // digit.divisor % digit.modulus if digit.modulus else index // digit.divisor
 
 
@@ -89,7 +105,7 @@ def _width(level: Level, size: int) -> int:
 
 
 def _columns(level: Level) -> int:
-    return level.columns if isinstance(level, InterleavedHead) else 1
+    return level.columns if isinstance(level, Interleaving) else 1
 
 
 def batch_shape(format: Format, shape: Sequence[int]) -> tuple[int, ...]:
@@ -199,11 +215,23 @@ def query(tensor: Result, format: Format, level: int, name: str, dtype: Any) -> 
     elif (array := _column(format, listed, level, name)) is None:  # type: ignore[assignment]
         array = np.zeros((*batch_shape(format, tensor.shape), 0), dtype)
     elif name == "positions":
-        array = shown_positions(format.levels[level], array)
+        array = _shown_positions(format.levels[level], array)
     return read_only(values.cast(array, dtype))
 
 
-def shown_positions(level: Level, positions: Array) -> Array:
+def printed(tensor: Result, format: Format) -> list[Field]:
+    """The fields, without the unused slots of a structured level, which MLIR never lists."""
+    listed = list(fields(tensor, format))
+    for number, (level, name, array) in enumerate(listed):
+        if name == "positions":
+            listed[number] = Field(level, name, _shown_positions(format.levels[level], array))
+    if isinstance(format.levels[-1], Structured) and listed[-1].array.ndim == 1:
+        assert isinstance(tensor, Storage)
+        listed[-2:] = [f._replace(array=f.array[tensor.arrays[-1] > 0]) for f in listed[-2:]]
+    return listed
+
+
+def _shown_positions(level: Level, positions: Array) -> Array:
     if not isinstance(level, LooseCompressed):
         return positions
     return np.concatenate([positions, positions.max(-1, keepdims=True, initial=0)], -1)

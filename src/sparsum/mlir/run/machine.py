@@ -12,6 +12,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import SymbolTable
 
 from sparsum.errors import ArgumentError, MlirError, SparsumError
+from sparsum.mlir.run.attributes import shape_of
 from sparsum.mlir.run.drafts import Draft, Use, uses_of
 from sparsum.mlir.syntax import error_at
 from sparsum.scalar.dtypes import Array
@@ -24,6 +25,8 @@ Frame: TypeAlias = dict[SSAValue, Value]
 Handler: TypeAlias = Callable[..., Value]
 H = TypeVar("H", bound=Handler)
 
+# NumPy raises the built-in ones for operands that do not fit together.
+FAULTS = (SparsumError, OSError, MemoryError, ValueError, IndexError, TypeError, OverflowError)
 READ_ONLY = "this memref is read-only: it belongs to a constant, a tensor or a read-only array"
 
 
@@ -66,6 +69,7 @@ class Program:
 
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
+        self.globals: dict[Operation, Array] = {}
         self._notes: dict[tuple[Callable[..., Any], object], Any] = {}
 
     def note(self, compute: Callable[[Any], Any], key: object) -> Any:
@@ -91,6 +95,14 @@ def handler_of(op: Operation) -> tuple[Handler, bool]:
 
 def unsupported(op: Operation) -> MlirError:
     return error_at(op, f"running '{op.name}' is not supported")
+
+
+def located(op: Operation, error: Exception) -> MlirError:
+    if isinstance(error, MlirError):
+        return error
+    if isinstance(error, SparsumError | OSError):
+        return error_at(op, str(error))
+    return error_at(op, f"'{op.name}' cannot be run on these operands ({error!r})")
 
 
 def symbol(op: Operation, name: str) -> Operation:
@@ -134,8 +146,8 @@ class Machine(ABC):
             outcome = self.apply(step, args)
         except MlirError:
             raise
-        except (SparsumError, OSError, MemoryError) as error:
-            raise error_at(op, str(error) or "memory ran out") from error
+        except FAULTS as error:
+            raise located(op, error) from error
         if not op.results:
             return outcome
         self.frame.update(
@@ -247,6 +259,10 @@ class Machine(ABC):
         """A view. Each axis has an index, or an offset, a size and a step, which are in range."""
 
     @abstractmethod
+    def snapshot(self, buffer: Value) -> Value:
+        """The buffer's elements, which no later change to a draft can reach."""
+
+    @abstractmethod
     def allocate(self, type: Attribute, shape: Values) -> Value:
         """A buffer of zeros."""
 
@@ -255,23 +271,22 @@ class Machine(ABC):
         """`tensor` as a draft, copied unless it is one."""
 
     def check(self, shape: Values, indices: Values) -> None:
-        for axis, (size, index) in enumerate(zip(shape, indices, strict=False)):
+        if len(shape) != len(indices):
+            raise ArgumentError(f"there are {len(indices)} indices for {len(shape)} dimensions")
+        for axis, (size, index) in enumerate(zip(shape, indices, strict=True)):
             self.require((index >= 0) & (index < size), f"an index is outside dimension {axis}")
 
     def load(self, buffer: Value, indices: Values, type: Attribute | None = None) -> Value:
         """The element, or the vector of this type, at indices that are checked."""
+        if len(indices) < len(buffer.shape) and type is not None and shape_of(type):
+            return self.vector(type, lambda lane: self.load(buffer, (*indices, *lane)))
         self.check(buffer.shape, indices)
-        if type is None or len(indices) == len(buffer.shape):
-            return self.read(buffer, indices)
-        return self.read_vector(buffer, indices, type)
-
-    def read_vector(self, buffer: Value, indices: Values, type: Attribute) -> Array:
-        return self.vector(type, lambda lane: self.read(buffer, (*indices, *lane)))
+        return self.read(buffer, indices)
 
     def store(self, buffer: Value, indices: Values, value: Value) -> None:
-        self.check(buffer.shape, indices)
-        if len(indices) == len(buffer.shape):
-            self.write(buffer, indices, value)
-        else:
+        if isinstance(value, np.ndarray):
             for lane in np.ndindex(*value.shape):
-                self.write(buffer, (*indices, *lane), value[lane])
+                self.store(buffer, (*indices, *lane), value[lane])
+        else:
+            self.check(buffer.shape, indices)
+            self.write(buffer, indices, value)

@@ -103,10 +103,10 @@ def _get_global(m: Machine, op: Operation) -> Value:
 
 
 def _variable(m: host.Host, declaration: Operation) -> Array:
-    if declaration not in m.globals:
+    if declaration not in m.program.globals:
         type, initial = attribute(declaration, "type"), attribute(declaration, "initial_value")
-        array = m.globals[declaration] = m.allocate(type, shape_of(type))
+        array = m.program.globals[declaration] = m.allocate(type, shape_of(type))
         if not isinstance(initial, UnitAttr | None):
             array[...] = types.array_of(initial)
         array.flags.writeable = attribute(declaration, "constant") is None
-    return m.globals[declaration]
+    return m.program.globals[declaration]

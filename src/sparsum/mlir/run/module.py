@@ -84,11 +84,19 @@ class Function:
                 f"@{self.name} takes {len(inputs)} arguments, not {len(args)}"
             )
         given = [self._argument(n, arg, inputs[n]) for n, arg in enumerate(args)]
-        results = Host(self._program).enter(self._op, given)
-        returned = [
-            _result(result, type, shared=any(result is other for other in results[:n]))
-            for n, (result, type) in enumerate(zip(results, outputs, strict=True))
+        written = [arg for arg, type in zip(given, inputs, strict=True) if is_memref(type)]
+        if written:  # A tensor must not change with a memref that is the same array.
+            given = [
+                arg if is_memref(type) else _apart(arg, written)
+                for arg, type in zip(given, inputs, strict=True)
+            ]
+        lent = [
+            a for arg in given if getattr(arg, "lent", False) for a in (*arg.arrays, arg.values)
         ]
+        returned = []
+        for result, type in zip(Host(self._program).enter(self._op, given), outputs, strict=True):
+            returned.append(result if is_memref(type) else _result(_apart(result, lent), type))
+            lent += [result] * isinstance(result, np.ndarray)
         return returned[0] if len(returned) == 1 else tuple(returned) or None
 
     def _argument(self, number: int, arg: Any, type: Attribute) -> Value:
@@ -116,8 +124,9 @@ def _argument(arg: Any, type: Attribute) -> Value:
     data = _checked(_numbers(arg, type) if plain else data_of(arg), type)
     format = format_of(type)
     if format is not None and not format.is_dense:
-        kept = sparse.is_stored_as(data, format)
-        return conversions.convert(data, data.type.format if kept else format, element_of(type))
+        if isinstance(data, Storage) and sparse.is_stored_as(data, format):
+            format = data.type.format
+        return conversions.convert(data, format, element_of(type))
     array = read_only(readable(conversions.dense(data, dtype_of(type))))
     if is_tensor(type) or isinstance(type, VectorType):
         return array
@@ -149,17 +158,17 @@ def _checked(data: Content, type: Attribute) -> Content:
     return data
 
 
-def _result(value: Value, type: Attribute, shared: bool) -> Any:
-    """The caller gets buffers of its own, except in a memref, which is a reference."""
-    if isinstance(value, Storage):
-        if value.lent:
-            arrays = [array.copy() for array in value.arrays]
-            value = Storage(value.type, value.shape, arrays, value.values.copy(), value.counts)
-        return wrap(value, None)
-    if (
-        isinstance(value, np.ndarray)
-        and not is_memref(type)
-        and (shared or not value.flags.writeable)
-    ):
+def _apart(value: Value, others: list[Array]) -> Value:
+    """`value`, or a copy if it may share memory with any of the `others`."""
+    if others and isinstance(value, Storage):
+        *arrays, listed = (_apart(array, others) for array in (*value.arrays, value.values))
+        return Storage(value.type, value.shape, arrays, listed, value.counts)
+    shares = isinstance(value, np.ndarray) and any(np.may_share_memory(value, a) for a in others)
+    return value.copy() if shares else value
+
+
+def _result(value: Value, type: Attribute) -> Any:
+    """An array that is read-only is a constant, a splat or an argument."""
+    if isinstance(value, np.ndarray) and not value.flags.writeable:
         value = drafts.copy(value)
     return value if (format := format_of(type)) is None else wrap(value, format)

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,9 +82,10 @@ class NativeLoop:
         with ir.trace() as prologue:
             traced = self._declare(value)
             if isinstance(type, VectorType):
-                traced = self._tracer.read_vector(traced, (), type)
+                traced = self._tracer.vector(type, partial(self._tracer.read, traced))
             elif isinstance(traced, Memory):
                 traced.fetch = fetch
+                traced.writable &= type is None or not is_tensor(type)
         self._prologue += prologue
         return traced
 

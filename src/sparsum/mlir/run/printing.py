@@ -53,7 +53,7 @@ def _print(m: Machine, op: Operation, *operands: Value) -> None:
 @handles("sparse_tensor.print")
 def _print_tensor(m: Machine, op: Operation, tensor: Result) -> None:
     format = encoded_format(op.operand_types[0])
-    *indices, (_, _, values) = layout.fields(tensor, format)
+    *indices, (_, _, values) = layout.printed(tensor, format)
     lines = [
         "---- Sparse Tensor ----",
         f"nse = {values.shape[-1]}",
@@ -61,8 +61,5 @@ def _print_tensor(m: Machine, op: Operation, tensor: Result) -> None:
         f"lvl = {_nested(format.sizes(tensor.shape))}",
     ]
     for level, name, array in indices:
-        shown = (
-            layout.shown_positions(format.levels[level], array) if name == "positions" else array
-        )
-        lines.append(f"{_LABELS.get(name, name)}[{level}] : {_nested(shown.tolist(), '')}")
+        lines.append(f"{_LABELS.get(name, name)}[{level}] : {_nested(array.tolist(), '')}")
     write("\n".join([*lines, f"values : {_nested(values.tolist(), '')}", "----", ""]))

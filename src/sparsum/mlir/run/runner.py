@@ -123,12 +123,13 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
         np.ndarray,
     ),
 }
+_UNKNOWN: tuple[Any, ...] = (None,)
 
 
 def call(op: Operation, args: Values) -> Values:
     name = setting(op, "callee")
     found = (row for pattern, row in _FUNCTIONS.items() if re.fullmatch(pattern, name))
-    function, *classes = next(found, [None])
+    function, *classes = next(found, _UNKNOWN)
     if function is None:
         raise ArgumentError(f"@{name} has no body, and is not one of the runner's functions")
     # A tensor is passed as the buffer that it would have.

@@ -14,7 +14,6 @@ from sparsum.eager import conversions, dispatch, importing, operations, values
 from sparsum.eager.buffers import read_only
 from sparsum.errors import ArgumentError, FileError, FormatError, ShapeError
 from sparsum.formats.format import Format
-from sparsum.formats.maps import Variable
 from sparsum.formats.storage import Storage
 from sparsum.lazy import structure
 from sparsum.lazy.base import Leaf
@@ -87,7 +86,7 @@ def listing_of(value: SSAValue) -> Operation | None:
     return op if isinstance(attribute(op, "value"), SparseElements) else None
 
 
-def listed(constant: Operation, order: Sequence[Variable]) -> tuple[Array, Array]:
+def listed(constant: Operation, order: Sequence[int]) -> tuple[Array, Array]:
     """The coordinates, by dimension, and the values, sorted by the dimensions in `order`."""
     coordinates, given = types.entries_of(attribute(constant, "value"))
     ranks = np.lexsort(coordinates[order[::-1]]) if order else slice(None)
@@ -174,7 +173,7 @@ class Slice(Storage):
 def sliced(tensor: Result, picks: Sequence[Any], old: Attribute, new: Attribute) -> Result:
     key = tuple(host.as_slice(*pick) if isinstance(pick, tuple) else int(pick) for pick in picks)
     if not isinstance(tensor, Storage):
-        part = as_type(tensor[(*key, ...)], old, new)
+        part = as_type(copy(tensor[(*key, ...)]), old, new)
     else:
         format = format_of(new) or operations.DENSE
         content = structure.subscript(Leaf(tensor), key).compute(format)

@@ -175,7 +175,7 @@ def _extract_slice(m: Machine, op: Operation, source: Value, *dynamic: Value) ->
     old, (new,) = op.operand_types[0], op.result_types
     picks = shapes.picks(m, op, source.shape, dynamic, new)
     if format_of(old) is None and format_of(new) is None:
-        return m.window(source, picks)
+        return m.snapshot(m.window(source, picks))
     if not isinstance(m, host.Host):
         raise Untraceable
     return sparse.sliced(source, picks, old, new)

@@ -225,6 +225,11 @@ class Tracer(Machine):
         strides = [ir.let("stride", stride * step) for (_, _, step), stride in kept]
         return Memory(buffer.words.after(start), buffer.element, shape, strides, buffer.writable)
 
+    def snapshot(self, buffer: Value) -> Value:
+        if buffer.writable:
+            raise Untraceable
+        return buffer
+
     def allocate(self, type: Attribute, shape: Values) -> Value:
         shape, element = (*shape, *lanes_of(type)), element_of(type)
         if not all(isinstance(n, int) for n in shape) or math.prod(shape) > _MOST_LOCAL:

@@ -77,7 +77,7 @@ def _mask(m: Machine, op: Operation, *sizes: Value) -> Array:
 
 def _position(m: Machine, op: Operation, shape: Lane, dynamic: Values) -> Values:
     (position,) = mixed(op, dynamic, "static_position")
-    m.check(shape, position)
+    m.check(shape[: len(position)], position)
     return position
 
 
@@ -117,7 +117,7 @@ def _insert_box(op: Operation, part: Array, whole: Array) -> Array:
     return changed
 
 
-def _shuffle(op: Operation, *vectors: Array) -> Array:
+def _shuffle(op: Operation, *vectors: Array) -> Any:
     return np.concatenate([np.atleast_1d(vector) for vector in vectors])[setting(op, "mask")]
 
 
@@ -173,6 +173,15 @@ def _kind(op: Operation) -> str:
 @handles("vector.fma", traceable=True)
 def _fma(m: Machine, op: Operation, *vectors: Array) -> Value:
     return m.compute(_scalar_operation("math.fma", op.result_types[0], 3), vectors)[0]
+
+
+@handles("vector.outerproduct", traceable=True)
+def _outer_product(m: Machine, op: Operation, left: Array, right: Value, *sums: Array) -> Array:
+    (type,), right = op.result_types, _lanes(m, right, op.operand_types[1])
+    multiply, combine = _combiner(m, op, "mul"), _combiner(m, op, _kind(op))
+    return m.vector(
+        type, lambda n: reduce(combine, (s[n] for s in sums), multiply(left[n[0]], right[n[1:]]))
+    )
 
 
 @handles("vector.reduction", "vector.multi_reduction", traceable=True)
