@@ -160,19 +160,29 @@ def _whole(tensor: Result, format: Format) -> list[Field]:
 def _cut(format: Format, shape: Sequence[int], arrays: Sequence[Array], batch: int) -> list[Array]:
     """What one batch reaches of each array, with its positions counted from zero."""
     rest, cuts = iter(arrays), list[Array]()
+
+    def part(name: str, start: int, stop: int) -> Array:
+        if not start <= stop <= len(array := next(rest)):
+            raise FormatError(
+                f"invalid buffers: the entries need {name} {start} to {stop}, of {len(array)}"
+            )
+        return array[start:stop]
+
     low, high = batch, batch + 1
     for level, size in zip(format.levels, format.sizes(shape), strict=True):
-        if "positions" in level.arrays():
-            loose = isinstance(level, LooseCompressed)
-            positions = next(rest)[slice(2 * low, 2 * high) if loose else slice(low, high + 1)]
-            ends = positions if loose else positions[:: max(len(positions) - 1, 1)]
+        if isinstance(level, LooseCompressed):
+            cuts.append(ends := part("positions", 2 * low, 2 * high))
             low, high = (int(ends.min()), int(ends.max())) if len(ends) else (0, 0)
-            cuts.append(positions.astype(INDEX) - low if low else positions)
+        elif isinstance(level, Compressed):
+            cuts.append(ends := part("positions", low, high + 1))
+            low, high = int(ends[0]), int(ends[-1])
         elif not isinstance(level, Batch):
             low, high = low * _width(level, size), high * _width(level, size)
+        if low and "positions" in level.arrays():
+            cuts[-1] = cuts[-1].astype(INDEX) - low
         if level.arrays():
-            cuts.append(next(rest)[low * _columns(level) : high * _columns(level)])
-    return [*cuts, next(rest)[low:high]]
+            cuts.append(part("coordinates", low * _columns(level), high * _columns(level)))
+    return [*cuts, part("values", low, high)]
 
 
 @remembered
