@@ -15,10 +15,10 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator
 
-from sparsum.eager import conversions, importing
+from sparsum.eager import conversions
 from sparsum.elements.element import Element, compute_type
 from sparsum.formats.format import Format
-from sparsum.mlir.run import layout
+from sparsum.mlir.run import entries, layout
 from sparsum.mlir.run.attributes import is_memref, is_tensor
 from sparsum.runtime import memory
 from sparsum.runtime.calls import Result
@@ -50,7 +50,7 @@ class Insertions:
     def after(cls, tensor: Result, format: Format, element: Element) -> "Insertions":
         insertions = cls(format, element, tensor.shape)
         if conversions.count_entries(tensor):
-            insertions.extend(*conversions.entries_of(tensor))
+            insertions.extend(*entries.of(tensor, format.order))
         return insertions
 
     def reserve(self, more: int) -> None:
@@ -73,22 +73,15 @@ class Insertions:
         if not (count := self.state[0]) and layout.is_standard(self.format):
             return layout.empty(self.format, self.element, self.shape)
         coordinates, values = self.coordinates[:, :count], self.values[:count]
-        if not any(level.nonunique for level in self.format.levels):
-            kept = _last_of_each(coordinates[list(self.format.order)])
+        rows = [coordinates[axis] for axis in self.format.order]
+        if not any(level.nonunique for level in self.format.levels) and not entries.are_sorted(
+            rows
+        ):
+            # Of the insertions at one place, the last replaces the others.
+            order = np.lexsort(rows[::-1])
+            kept = order[np.append(np.diff(coordinates[:, order]).any(0), True)]
             coordinates, values = coordinates[:, kept], values[kept]
-        return importing.from_entries(
-            list(coordinates), values, self.shape, self.format, self.element
-        )
-
-
-def _last_of_each(coordinates: Array) -> Array | slice:
-    """Picks the entries that no later one replaces."""
-    steps = np.diff(coordinates)
-    if np.take_along_axis(steps, (steps != 0).argmax(0, keepdims=True), 0).min(initial=1) > 0:
-        return slice(None)
-    order = np.lexsort(coordinates[::-1])
-    last: Array = order[np.append(np.diff(coordinates[:, order]).any(0), True)]
-    return last
+        return entries.build((list(coordinates), values), self.shape, self.format, self.element)
 
 
 def _grown(array: Array, count: int, capacity: int) -> Array:

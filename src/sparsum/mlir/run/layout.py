@@ -162,7 +162,8 @@ def _cut(format: Format, shape: Sequence[int], arrays: Sequence[Array], batch: i
     rest, cuts = iter(arrays), list[Array]()
 
     def part(name: str, start: int, stop: int) -> Array:
-        if not start <= stop <= len(array := next(rest)):
+        array = next(rest)
+        if not start <= stop <= len(array):
             raise FormatError(
                 f"invalid buffers: the entries need {name} {start} to {stop}, of {len(array)}"
             )

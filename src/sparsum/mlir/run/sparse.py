@@ -15,10 +15,11 @@ from sparsum.eager.buffers import read_only
 from sparsum.errors import ArgumentError, FileError, FormatError, ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
+from sparsum.formats.types import NARROW_LIMIT
 from sparsum.lazy import structure
 from sparsum.lazy.base import Leaf
 from sparsum.mlir import types
-from sparsum.mlir.run import host, layout, shapes
+from sparsum.mlir.run import entries, host, layout, shapes
 from sparsum.mlir.run.attributes import (
     DYNAMIC,
     admits,
@@ -31,13 +32,13 @@ from sparsum.mlir.run.attributes import (
     shape_of,
 )
 from sparsum.mlir.run.drafts import copy
+from sparsum.mlir.run.entries import Entries
 from sparsum.mlir.run.machine import Machine, Value, Values, handles
 from sparsum.mlir.syntax import remark_at
 from sparsum.mlir.syntax.elements import SparseElements
+from sparsum.runtime import memory
 from sparsum.runtime.calls import Result
-from sparsum.scalar.dtypes import INDEX, Array
-
-Entries = tuple[Sequence[Array], Array]
+from sparsum.scalar.dtypes import INDEX, INT32, Array
 
 
 def encoded_format(type: Attribute) -> Format:
@@ -67,13 +68,13 @@ def as_type(tensor: Result, old: Attribute | None, new: Attribute) -> Result:
     return values.recode(tensor, element)
 
 
-def from_entries(entries: Entries, shape: tuple[int, ...], type: Attribute) -> Result:
+def from_entries(given: Entries, shape: tuple[int, ...], type: Attribute) -> Result:
     format = format_of(type)
     if format is None or format.is_dense:
         dense = copy(np.broadcast_to(np.zeros((), dtype_of(type)), shape))
-        np.add.at(dense, tuple(entries[0]), entries[1].astype(dense.dtype))
+        np.add.at(dense, tuple(given[0]), given[1].astype(dense.dtype))
         return dense
-    return importing.from_entries(*entries, shape, format, element_of(type))
+    return entries.build(given, shape, format, element_of(type))
 
 
 # Constants
@@ -89,8 +90,13 @@ def listing_of(value: SSAValue) -> Operation | None:
 def listed(constant: Operation, order: Sequence[int]) -> tuple[Array, Array]:
     """The coordinates, by dimension, and the values, sorted by the dimensions in `order`."""
     coordinates, given = types.entries_of(attribute(constant, "value"))
-    ranks = np.lexsort(coordinates[order[::-1]]) if order else slice(None)
+    ranks = np.lexsort(coordinates[list(order[::-1])]) if order else slice(None)
     return coordinates[:, ranks], given[ranks]
+
+
+def _from_listing(constant: Operation, type: Attribute) -> Result:
+    coordinates, given = listed(constant, format.order if (format := format_of(type)) else ())
+    return from_entries((list(coordinates), given), shape_of(constant.result_types[0]), type)
 
 
 def constant(op: Operation) -> Result:
@@ -98,7 +104,7 @@ def constant(op: Operation) -> Result:
     if listing_of(result) is None:
         return as_type(read_only(types.array_of(attribute(op, "value"))), None, result.type)
     if format_of(result.type) is not None:
-        return from_entries(listed(op, ()), shape_of(result.type), result.type)  # type: ignore[arg-type]
+        return _from_listing(op, result.type)
     if all(_reads_only_entries(use.operation, use.index) for use in result.uses):
         # It may be far too large to write out, and only its shape will be read.
         return Listing(shape_of(result.type))  # type: ignore[return-value]
@@ -121,14 +127,8 @@ def _convert(m: Machine, op: Operation, tensor: Result) -> Result:
     """Storage is always in order, whatever its levels allow."""
     (old,), (new,) = op.operand_types, op.result_types
     if (source := listing_of(op.operands[0])) is not None:
-        return from_entries(listed(source, ()), tensor.shape, new)  # type: ignore[arg-type]
+        return _from_listing(source, new)
     return as_type(tensor, old, new)
-
-
-def _entries(tensor: Result, keep_zeros: bool) -> Entries:
-    listing = dispatch.run(operations.copy, [tensor], Format("coo"), not keep_zeros)
-    assert isinstance(listing, Storage)
-    return [row.astype(INDEX) for row in listing.arrays[1:]], listing.values
 
 
 def joined(
@@ -138,18 +138,22 @@ def joined(
     keep_zeros: bool,
 ) -> Result:
     """A tensor with the entries of each part, moved to the corner that it comes with."""
-    listings = [(_entries(part, keep_zeros), corner) for part, corner in parts]
-    coordinates = [
-        np.concatenate([rows[axis] + corner[axis] for (rows, _), corner in listings])
-        for axis in range(len(importing.checked_shape(shape)))
-    ]
-    return from_entries((coordinates, np.concatenate([v for (_, v), _ in listings])), shape, type)
+    order = encoded_format(type).order if format_of(type) else range(len(shape))
+    listings = [(entries.of(part, order, keep_zeros), corner) for part, corner in parts]
+    listed = np.concatenate([given for (_, given), _ in listings])
+    width = INT32 if max(importing.checked_shape(shape), default=0) <= NARROW_LIMIT else INDEX
+    coordinates, start = memory.allocate((len(shape), len(listed)), width, False, "a list"), 0
+    for (rows, given), corner in listings:
+        for row, offset, moved in zip(rows, corner, coordinates, strict=True):
+            np.add(row, offset, out=moved[start : start + len(given)], dtype=width)
+        start += len(given)
+    return from_entries((list(coordinates), listed), shape, type)
 
 
 def reshaped(tensor: Storage, shape: tuple[int, ...], type: Attribute) -> Result:
     if format_of(type) is None:
         return conversions.dense(tensor, tensor.dtype).reshape(shape)
-    rows, listed = _entries(tensor, keep_zeros=True)
+    rows, listed = entries.of(tensor, range(tensor.ndim))
     old, new, coordinates = list(tensor.shape), list(shape), list[Array]()
     # Dimensions are merged and split in the smallest groups, so that no number need overflow.
     while new and len(listed):
@@ -269,7 +273,7 @@ def _level_size(m: Machine, op: Operation, tensor: Value, level: Value) -> Value
 @handles("sparse_tensor.crd_translate", traceable=True)
 def _translate(m: Machine, op: Operation, *coordinates: Value) -> Values:
     encoding = attribute(op, "encoder")
-    map = encoded_format(TensorType(f64, [DYNAMIC] * encoding.rank, encoding)).map
+    map = encoded_format(TensorType(f64, [DYNAMIC] * encoding.data.rank, encoding)).map
     forward = "dim_to_lvl" in str(attribute(op, "direction"))
     return (layout.to_levels if forward else layout.to_dimensions)(map, coordinates)
 
