@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
         "docs/extending.md",
         "docs/jit.md",
         "docs/kernels.md",
+        "docs/mlir-syntax.md",
     ],
 )
 def test_examples(page):

@@ -48,6 +48,16 @@ def add_parser(commands: Any) -> None:
         metavar="FILE",
         help="a Python file that defines levels or element types",
     )
+    flag = "mlir-print-elementsattrs-with-hex-if-larger"
+    parser.add_argument(
+        f"--{flag}",
+        f"-{flag}",
+        dest="literals",
+        type=int,
+        default=100,
+        metavar="N",
+        help="-1 for never",
+    )
     parser.set_defaults(run=_run)
 
 
@@ -107,7 +117,8 @@ def _process(text: str, name: str, arguments: argparse.Namespace) -> tuple[str, 
             from sparsum.mlir.sparsify import sparsify
 
             sparsify(module)
-        return syntax.show(module), messages
+        most = arguments.literals if arguments.literals >= 0 else sys.maxsize
+        return syntax.show(module, most), messages
     except MlirError as error:
         return "", [*messages, _Message("error", error.line, str(error))]
     finally:

@@ -116,5 +116,5 @@ def _values(attr: DenseElements | builtin.DenseIntOrFPElementsAttr) -> Array:
         words = np.frombuffer(attr.data.data, user.data.element.unit)
         return decode(words, element, attr.stored).astype(numpy_type(element), copy=False)
     if (dtype := numpy_type(element)) == np.bool_:
-        return np.frombuffer(attr.data.data, np.uint8) != 0
+        return np.frombuffer(attr.data.data, np.uint8).astype(dtype)
     return np.frombuffer(attr.data.data, dtype)

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, TensorType, VectorType
+from xdsl.dialects.utils import EnumAttribute
 from xdsl.dialects.utils.dynamic_index_list import DynamicIndexList
 from xdsl.ir import (
     Attribute,
-    EnumAttribute,
     Operation,
     Region,
     SpacedOpaqueSyntaxAttribute,
@@ -28,7 +28,6 @@ from xdsl.irdl import (
     irdl_op_definition,
     traits_def,
 )
-from xdsl.irdl.declarative_assembly_format import FormatProgram
 from xdsl.traits import OpTrait
 from xdsl.utils.exceptions import VerifyException
 
@@ -67,18 +66,12 @@ def declare(
     return checks(name)
 
 
-def respell(base: type[IRDLOperation], syntax: str) -> None:
-    """Gives one of xDSL's operations MLIR's syntax."""
-
-    def make() -> type[Operation]:
-        program = FormatProgram.from_str(syntax, base.get_irdl_definition())
-        members = {
-            "parse": classmethod(lambda cls, parser: program.parse(parser, cls)),
-            "print": lambda op, printer: program.print(printer, op),
-        }
-        return type(base.__name__, (base,), members)
-
-    MAKERS[base.name] = make
+def relax(base: type[IRDLOperation]) -> Callable[[Check], Check]:
+    """Decorates the verifier that replaces xDSL's own, where that refuses too much."""
+    override(
+        type(base.__name__, (base,), {"verify_": lambda op: base.get_irdl_definition().verify(op)})
+    )
+    return checks(base.name)
 
 
 def override(cls: Any) -> Any:
@@ -102,10 +95,10 @@ def choice(name: str, words: str, brackets: bool = False) -> Any:
     """Declares an attribute that is one of some words: `#a<b word>`, or `#a.b<word>`."""
     enum: Any = StrEnum(name, words.split())  # type: ignore[misc]
 
-    class Bare(EnumAttribute[enum], SpacedOpaqueSyntaxAttribute):
+    class Bare(EnumAttribute[enum], SpacedOpaqueSyntaxAttribute):  # type: ignore[type-var]
         pass
 
-    class Bracketed(EnumAttribute[enum]):
+    class Bracketed(EnumAttribute[enum]):  # type: ignore[type-var]
         @classmethod
         def parse_parameter(cls, parser: Any) -> Any:
             with parser.in_angle_brackets():

@@ -3,19 +3,26 @@
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from xdsl.dialects.builtin import UnknownLoc
-from xdsl.ir import Data, Operation
+from xdsl.ir import Attribute, Data, Operation
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
-from xdsl.utils.lexer import Span
+from xdsl.utils.lexer import Input, Span
 
 from sparsum.errors import MlirError
 
 _REACH = 100  # So many characters are quoted on each side of the caret.
+
+
+@dataclass(frozen=True)
+class Text(Input[str]):
+    """`aliases` has the names that it gives to attributes, by which messages call them too."""
+
+    aliases: dict[str, Attribute] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,9 @@ def describe(
     if span is None:
         return f"{kind}: {message}", 0, 0
     source, at = span.input, min(span.start, span.input.len)
+    for alias, attr in source.aliases.items() if isinstance(source, Text) else ():
+        if attr.name == "sparse_tensor.encoding":
+            message = message.replace(str(attr), alias)
     start, stop = source.get_start_of_line(at), source.get_end_of_line(at)
     line, column = source.content.count("\n", 0, start) + 1, at - start + 1
     before = "..." * (at - start > _REACH) + source.content[max(start, at - _REACH) : at]

@@ -10,7 +10,6 @@ import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import (
     AnyFloat,
-    BuiltinAttribute,
     BytesAttr,
     ComplexType,
     IntegerType,
@@ -19,7 +18,7 @@ from xdsl.dialects.builtin import (
     VectorType,
     i1,
 )
-from xdsl.ir import Attribute, Data, TypeAttribute, TypedAttribute
+from xdsl.ir import Attribute, BuiltinAttribute, Data, TypeAttribute, TypedAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -31,7 +30,7 @@ from sparsum.scalar.dtypes import DType
 
 Shaped: TypeAlias = TensorType[Attribute] | VectorType[Attribute] | builtin.MemRefType[Attribute]
 
-_MOST_LITERALS = 100  # More than so many elements print in hex, as in MLIR.
+MOST_LITERALS = 100  # More than so many elements print in hex, as in MLIR.
 
 
 class Spelled(NamedTuple):
@@ -214,7 +213,7 @@ class DenseElements(TypedAttribute, BuiltinAttribute):
         printer.print_string(">")
 
     def print_literal(self, printer: Printer) -> None:
-        if self.stored <= _MOST_LITERALS:
+        if self.is_splat.data or self.stored <= getattr(printer, "most_literals", MOST_LITERALS):
             self._print_nested(printer, _print_number)
             return
         data = self.data.data

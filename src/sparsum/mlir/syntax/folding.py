@@ -6,7 +6,7 @@ from xdsl.rewriter import Rewriter
 
 from sparsum.mlir.syntax.declare import constant_of
 from sparsum.mlir.syntax.dialects import operation
-from sparsum.mlir.syntax.elements import DenseElements, pack
+from sparsum.mlir.syntax.elements import DenseElements, UserType, pack
 
 _SPLATS = ("tensor.splat", "vector.broadcast", "linalg.broadcast", "linalg.fill")
 
@@ -36,6 +36,8 @@ def _folded(op: Operation) -> DenseElements | None:
 
 
 def _only_element(value: SSAValue, type: Attribute) -> bytes | None:
+    if isinstance(type, UserType):  # Its constants hold codes.
+        return None
     match constant_of(value):
         case IntegerAttr() | FloatAttr() as number if number.type == type:
             return pack(type, [number.value.data])

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -49,8 +49,8 @@ def read_dense(parser: AttrParser, type: Attribute | None = None) -> DenseElemen
 
 
 def read_sparse(parser: AttrParser) -> SparseElements:
-    indices, values = Literal((0,), []), b""
-    content: Literal | bytes = values
+    indices = Literal((0,), [])
+    content: Literal | bytes = b""
     parser.parse_punctuation("<")
     if not parser.parse_optional_punctuation(">"):
         indices = _read_literal(parser)
@@ -80,7 +80,7 @@ def read_complex(parser: AttrParser) -> ComplexNumberAttr:
             parser.Delimiter.NONE, lambda: unpack(part, pack(part, [_read_number(parser)]))
         )
     require(len(numbers) == 2, "a complex number has two parts")
-    type: Any = ComplexType(part)  # type: ignore[type-var]
+    type: Any = ComplexType(part)
     if parser.parse_optional_punctuation(":"):
         require(parser.parse_type() == type, f"the type of this number is {type}")
     return ComplexNumberAttr(numbers[0], numbers[1], type)
@@ -89,16 +89,15 @@ def read_complex(parser: AttrParser) -> ComplexNumberAttr:
 def _read_type(parser: AttrParser) -> Shaped:
     parser.parse_punctuation(":", " and the constant's type")
     type = _static(parser.parse_type())
-    if isinstance(type.element_type, UserType):
-        require(False, f"a constant of {type.element_type} is written dense<{type} : [...]>")
+    is_builtin = not isinstance(type.element_type, UserType)
+    require(is_builtin, f"a constant of {type.element_type} is written dense<{type} : [...]>")
     return type
 
 
-def _static(type: Attribute) -> Any:
+def _static(type: Any) -> Shaped:
     require(isinstance(type, builtin.ShapedType), f"a constant's type has a shape, unlike {type}")
-    assert isinstance(type, builtin.ShapedType)
     require(min(type.get_shape(), default=0) >= 0, f"a constant's shape is static, unlike {type}")
-    return type
+    return cast(Shaped, type)
 
 
 def _elements(type: Shaped, content: Literal | bytes) -> DenseElements:

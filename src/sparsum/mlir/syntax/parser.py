@@ -14,21 +14,21 @@ from xdsl.ir.affine import AffineMap
 from xdsl.parser import Parser, ParserState
 from xdsl.traits import SingleBlockImplicitTerminator, ensure_terminator
 from xdsl.utils.exceptions import ParseError
-from xdsl.utils.lexer import Input, Span
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
+from xdsl.utils.lexer import Span
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from sparsum.errors import MlirError
 from sparsum.mlir import plugins
 from sparsum.mlir.syntax import dialects, literals
 from sparsum.mlir.syntax.affine import ExpressionParser
 from sparsum.mlir.syntax.custom import verify_functions
-from sparsum.mlir.syntax.diagnostics import error_in, place, reason, require
+from sparsum.mlir.syntax.diagnostics import Text, error_in, place, reason, require
 from sparsum.mlir.syntax.elements import Spelled, UserType
 from sparsum.mlir.syntax.encoding import LevelType, Symbols, encoding_of
 
 
 def read_module(text: str, name: str, allow_unregistered: bool) -> builtin.ModuleOp:
-    source = Input(text, name)
+    source = Text(text, name)
     try:
         return _Parser(_Context(allow_unregistered), source).whole()
     except ParseError as error:
@@ -52,11 +52,26 @@ class _Lexer(MLIRLexer):
     # Without backtracking, which takes exponential time on a string that never ends.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
 
+    def _form_token(self, kind: MLIRTokenKind, start_pos: int) -> MLIRToken:
+        token = super()._form_token(kind, start_pos)
+        if kind == MLIRTokenKind.CARET_IDENT and token.text[1].isdigit():
+            token.span = _NumberedBlock(start_pos, self.pos, self.input)
+        return token
+
+
+class _NumberedBlock(Span[str]):
+    """`^0`, as a name that xDSL takes."""
+
+    @property
+    def text(self) -> str:
+        return f"^_{self.content[1:]}"
+
 
 class _Parser(Parser):
-    def __init__(self, context: Context, source: Input[str]) -> None:
+    def __init__(self, context: Context, source: Text) -> None:
         super().__init__(context, "")
         self._parser_state = ParserState(_Lexer(source))
+        self.attribute_aliases = source.aliases
         # These are checked at the end, since their functions come further down.
         self.custom_levels: list[tuple[LevelType, int]] = []
         self.symbols = Symbols()
@@ -67,7 +82,7 @@ class _Parser(Parser):
         while (token := self._current_token).kind != MLIRTokenKind.EOF:
             with self._blaming(token.span):
                 if token.kind in (MLIRTokenKind.HASH_IDENT, MLIRTokenKind.EXCLAMATION_IDENT):
-                    self._parse_alias_def()
+                    self._parse_alias_def()  # type: ignore[no-untyped-call]
                 else:
                     ops.append(self.expect(self.parse_optional_operation, "expected an operation"))
         for name in self.forward_ssa_references:
@@ -110,7 +125,7 @@ class _Parser(Parser):
             op = self._parse_generic_operation(kind) if is_generic else kind.parse(self)
             self.parse_optional_location()
             for trait in () if is_generic else op.get_traits_of_type(SingleBlockImplicitTerminator):
-                if op.name not in ("scf.if", "scf.parallel"):  # These may lack a whole region.
+                if op.name != "scf.if":  # It may have no else at all.
                     ensure_terminator(op, trait)
         self._parser_state.dialect_stack.pop()
         place(op, token.span)
@@ -133,9 +148,20 @@ class _Parser(Parser):
             start += count
 
     def resolve_operand(self, operand: Any, type: Any) -> Any:
+        values = self.ssa_values.get(operand.operand_name, ())[operand.index :]
+        if values and values[0].type != type:
+            self.raise_error(
+                f"{operand.span.text} is of type {values[0].type}, not {type}", operand.span
+            )
         if operand.operand_name not in self.forward_ssa_references:
             self.first_uses[operand.operand_name] = operand.span
         return super().resolve_operand(operand, type)
+
+    def parse_optional_argument(self, expect_type: bool = True) -> Any:
+        argument = super().parse_optional_argument(expect_type)
+        if argument is not None:
+            self.parse_optional_location()
+        return argument
 
     def parse_optional_location(self) -> Any:
         """Skips it: messages point at this text, not at where it came from."""

@@ -9,12 +9,14 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove
 
 from sparsum.mlir.syntax.affine import map_text
+from sparsum.mlir.syntax.elements import MOST_LITERALS
 from sparsum.mlir.syntax.encoding_text import EncodingAttr
 
 
-def show(module: ModuleOp) -> str:
+def show(module: ModuleOp, most_literals: int = MOST_LITERALS) -> str:
+    """Constants with more than `most_literals` elements are in hex."""
     body = StringIO()
-    printer = _Printer(body)
+    printer = _Printer(body, most_literals)
     printer.print_op(module)
     aliases = (
         f"{name} = {_in_full(attr)}\n"
@@ -29,8 +31,9 @@ def _in_full(attr: Attribute) -> str:
 
 
 class _Printer(Printer):
-    def __init__(self, stream: StringIO) -> None:
+    def __init__(self, stream: StringIO, most_literals: int) -> None:
         super().__init__(stream)
+        self.most_literals = most_literals
         self.aliases: dict[str, dict[Attribute, str]] = {"#map": {}, "#sparse": {}}
 
     def print_attribute(self, attribute: Attribute) -> None:
@@ -43,6 +46,19 @@ class _Printer(Printer):
 
     def print_attr_dict(self, attr_dict: Mapping[str, Attribute]) -> None:
         super().print_attr_dict(dict(sorted(attr_dict.items())))
+
+    def print_ssa_value(self, value: SSAValue) -> str:
+        if value not in self._ssa_values and (hint := value.name_hint):
+            # xDSL may number one name into another.
+            name, taken = hint, self.ssa_names
+            while name in taken:
+                taken[hint] += 1
+                name = f"{hint}_{taken[hint]}"
+            self._ssa_values[value], taken[name] = name, 0
+        return super().print_ssa_value(value)
+
+    def _populate_block_name(self, block: Block, block_index: int | None = None) -> None:
+        self._blocks[block] = f"bb{block_index}"
 
     def print_block(
         self, block: Block, print_block_args: bool = True, print_block_terminator: bool = True

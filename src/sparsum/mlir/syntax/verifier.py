@@ -15,6 +15,19 @@ def verify(module: ModuleOp) -> None:
 
 
 def _verify(op: Operation, visible: set[SSAValue]) -> None:
+    if isinstance(op, ModuleOp):
+        _verify_symbols(op)
+    # xDSL would blame a function for a value that is misused inside it, so that comes last.
+    is_isolated = op.has_trait(IsolatedFromAbove, value_if_unregistered=False)
+    if not is_isolated:
+        _verify_own(op, visible)
+    for region in op.regions:
+        _verify_region(region, set() if is_isolated else visible)
+    if is_isolated:
+        _verify_own(op, visible)
+
+
+def _verify_own(op: Operation, visible: set[SSAValue]) -> None:
     try:
         _verify_place(op, visible)
         op.verify_()
@@ -24,11 +37,6 @@ def _verify(op: Operation, visible: set[SSAValue]) -> None:
         raise
     except Exception as error:  # xDSL's verifiers assert some of what they need.
         raise error_at(op, f"{op.name}: {reason(error)}") from None
-    if isinstance(op, ModuleOp):
-        _verify_symbols(op)
-    for region in op.regions:
-        is_isolated = op.has_trait(IsolatedFromAbove, value_if_unregistered=False)
-        _verify_region(region, set() if is_isolated else visible)
 
 
 def _verify_place(op: Operation, visible: set[SSAValue]) -> None:
@@ -41,9 +49,8 @@ def _verify_place(op: Operation, visible: set[SSAValue]) -> None:
     for region in () if _is_graph(op) else op.regions:
         for block in region.blocks:
             last = block.last_op
-            if last is None:
-                require(False, "a block cannot be empty")
-            elif not last.has_trait(IsTerminator):
+            require(last, "a block cannot be empty")
+            if last and not last.has_trait(IsTerminator):
                 raise error_at(last, f"a block of {op.name} cannot end with {last.name}")
 
 
@@ -68,6 +75,8 @@ def _verify_region(region: Region, visible: set[SSAValue]) -> None:
         earlier = [b for b in blocks if dominance and dominance.strictly_dominates(b, block)]
         if _is_graph(region.parent):
             earlier = blocks
+        elif block is not blocks[0]:  # Even one that is never reached.
+            earlier.append(blocks[0])
         added = {value for other in earlier for value in _values(other)} | set(block.args)
         visible |= added
         for op in block.ops:

@@ -59,7 +59,7 @@ def _fastmath() -> Any:
 
 
 def _simple(name: str, syntax: str, operands: dict[str, Any], result: Any, **others: Any) -> None:
-    fields = {operand: operand_def(kind) for operand, kind in operands.items()}
+    fields: dict[str, Any] = {operand: operand_def(kind) for operand, kind in operands.items()}
     if "$fastmath" in syntax:
         fields["fastmath"] = _fastmath()
     declare(name, syntax, traits=_PURE, **fields, result=result_def(result), **others)
@@ -235,7 +235,9 @@ def _cast(op: Any) -> None:
     ]
     require(shapes[0] == shapes[1], "a cast keeps the shape")
     if relation := _CASTS[op.name.removeprefix("arith.")][2]:
-        wanted = {lt: "wider than", gt: "narrower than", eq: "as wide as"}[relation]
+        wanted = (
+            "wider than" if relation is lt else "as wide as" if relation is eq else "narrower than"
+        )
         require(relation(width_of(source), width_of(target)), f"{target} is not {wanted} {source}")
     if "index" in op.name:
         require((source == INDEX) != (target == INDEX), "exactly one side must be an index")

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.dialects import builtin, func, scf
+from xdsl.dialects import builtin, cf, func, scf
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DictionaryAttr, IndexType, UnitAttr, i1
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.irdl import (
     IRDLOperation,
+    operand_def,
     prop_def,
     result_def,
     var_operand_def,
+    var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, Pure
+from xdsl.traits import IsTerminator, Pure, SymbolTable
 
 from sparsum.mlir.syntax.declare import (
     INDEX,
@@ -35,6 +37,7 @@ from sparsum.mlir.syntax.dialects.pieces import (
     write,
     write_assignments,
 )
+from sparsum.mlir.syntax.elements import DenseElements
 
 
 @override
@@ -103,6 +106,47 @@ def _write_signature(printer: Printer, types: Sequence[Attribute], notes: Any) -
 def _function(op: Any) -> None:
     is_public = op.sym_visibility is None or op.sym_visibility.data == "public"
     require(op.body.blocks or not is_public, "a function without a body must be private")
+
+
+@declare(
+    "func.constant",
+    "attr-dict qualified($value) `:` type($result)",
+    traits=[Pure()],
+    value=prop_def(builtin.SymbolRefAttr),
+    result=result_def(builtin.FunctionType),
+)
+def _function_constant(op: Any) -> None:
+    function = SymbolTable.lookup_symbol(op, op.value)
+    is_right = isinstance(function, func.FuncOp) and function.function_type == op.result.type
+    require(is_right, f"there is no function {op.value} of type {op.result.type}")
+
+
+class _IndirectCall(IRDLOperation):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        at, operands = parser.pos, [parser.parse_unresolved_operand(), *read_operands(parser)]
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        type = parser.parse_function_type()
+        values = parser.resolve_operands(operands, [type, *type.inputs], at)
+        return cls.create(operands=values, result_types=type.outputs.data, attributes=attributes)
+
+    def print(self, printer: Printer) -> None:
+        write(printer, " ", self.operands[0], "(", self.operands[1:], ")")
+        printer.print_op_attributes(self.attributes)
+        write(printer, " : ", self.operand_types[0])
+
+
+@declare(
+    "func.call_indirect",
+    extends=_IndirectCall,
+    callee=operand_def(builtin.FunctionType),
+    arguments=var_operand_def(),
+    res=var_result_def(),
+)
+def _indirect_call(op: Any) -> None:
+    require_types(op.arguments.types, op.callee.type.inputs, "the arguments")
+    require_types(op.result_types, op.callee.type.outputs, "the results")
 
 
 def _ended(region: Region, terminator: type[Operation] = scf.YieldOp) -> Region:
@@ -236,6 +280,18 @@ class ParallelOp(scf.ParallelOp):
             write(printer, " init (", self.initVals, ") -> (", self.result_types, ")")
         _write_body(printer, self, self.body)
         printer.print_op_attributes(self.attributes)
+
+
+@override
+class SwitchOp(cf.SwitchOp):
+    @classmethod
+    def create(cls, **parts: Any) -> Self:
+        """In the generic form, the cases have to become xDSL's kind of constant."""
+        op = super().create(**parts)
+        if isinstance(cases := op.properties.get("case_values"), DenseElements):
+            make: Any = builtin.DenseIntOrFPElementsAttr.from_list
+            op.properties["case_values"] = make(cases.type, cases.get_values())
+        return op
 
 
 @checks("cf.br")

@@ -175,8 +175,10 @@ class _Named(Structured):
             return loops[letter] * strides[letter] + loops[letter.upper()] * dilations[letter]
 
         others = [second, *[""] * (meaning.arity - 2), result]
-        results = [map(sliding, first), *(map(loops.__getitem__, term) for term in others)]
-        return [AffineMap(len(loops), 0, tuple(expressions)) for expressions in results]
+        plain = (
+            AffineMap(len(loops), 0, tuple(loops[letter] for letter in term)) for term in others
+        )
+        return [AffineMap(len(loops), 0, tuple(map(sliding, first))), *plain]
 
     def _steps(self, name: str, windows: Sequence[str]) -> dict[str, int]:
         attr: Any = self.properties.get(name)

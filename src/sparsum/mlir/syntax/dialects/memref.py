@@ -84,6 +84,9 @@ def _realloc(op: Any) -> None:
     require_extents(op.result.type, op.operands[1:])
 
 
+checks("memref.reinterpret_cast")(require_same_elements)
+
+
 @checks("memref.alloc", "memref.alloca")
 def _allocation(op: Any) -> None:
     require_extents(op.memref.type, op.dynamic_sizes)

@@ -48,6 +48,7 @@ def _regrouping(op: Any) -> None:
 @checks("tensor.expand_shape", "memref.expand_shape")
 def _expansion(op: Any) -> None:
     sizes = op.static_output_shape.get_values()
+    require(min({0, *sizes} - {DYNAMIC_INDEX}) == 0, "a size cannot be negative")
     require(compatible(sizes, op.result.type.get_shape()), "output_shape is not the result's")
     require(sizes.count(DYNAMIC_INDEX) == len(op.operands) - 1, "each dynamic size needs a value")
 

@@ -1,6 +1,6 @@
 """`sparse_tensor`: making, converting and taking apart tensors, and their buffers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.dialects import builtin
@@ -27,6 +27,7 @@ from sparsum.mlir.syntax.declare import (
     INDEX,
     MEMREF,
     TENSOR,
+    Check,
     Derived,
     Kind,
     checks,
@@ -86,7 +87,7 @@ def encoding(type: Any) -> Encoding:
     return found
 
 
-def _op(name: str, syntax: str, **parts: Any) -> Any:
+def _op(name: str, syntax: str, **parts: Any) -> Callable[[Check], Check]:
     return declare(f"sparse_tensor.{name}", syntax, **parts)
 
 
@@ -292,7 +293,7 @@ for _name in ("offset", "stride"):
 
 @_op(
     "crd_translate",
-    "$direction `[` $in_crds `]` `as` qualified($encoder) attr-dict `:` type($out_crds)",
+    "$direction `[` $in_crds `]` `as` $encoder attr-dict `:` type($out_crds)",
     traits=_PURE,
     in_crds=var_operand_def(INDEX),
     out_crds=var_result_def(INDEX),

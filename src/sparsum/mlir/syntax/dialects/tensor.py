@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX, UnitAttr
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     ParsePropInAttrDict,
@@ -27,6 +28,7 @@ from sparsum.mlir.syntax.declare import (
     checks,
     compatible,
     declare,
+    relax,
     require_extents,
     require_indices,
     require_region,
@@ -108,6 +110,30 @@ def _element_body(op: Any) -> None:
     type = op.result.type
     indices = [INDEX] * type.get_num_dims()
     require_region(op.regions[0], "the body", indices, "tensor.yield", [type.element_type])
+
+
+@relax(tensor.PadOp)
+def _pad(op: Any) -> None:
+    for numbers, values in (
+        (op.static_low.get_values(), op.low),
+        (op.static_high.get_values(), op.high),
+    ):
+        require(len(numbers) == op.source.type.get_num_dims(), "each dimension needs its padding")
+        require(numbers.count(DYNAMIC_INDEX) == len(values), "each dynamic padding needs a value")
+    reshapes.require_same_elements(op)
+    parts = zip(
+        op.static_low.get_values(),
+        op.source.type.get_shape(),
+        op.static_high.get_values(),
+        strict=True,
+    )
+    shape = [DYNAMIC_INDEX if DYNAMIC_INDEX in sizes else sum(sizes) for sizes in parts]
+    require(compatible(shape, op.result.type.get_shape()), "the result's shape is wrong")
+
+
+@checks("tensor.concat")
+def _concatenate(op: Any) -> None:
+    require(op.dim.value.data >= 0, "dimensions count from 0")
 
 
 @checks("tensor.empty")

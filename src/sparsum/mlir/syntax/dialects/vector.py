@@ -37,6 +37,7 @@ from sparsum.mlir.syntax.declare import (
     declare,
     instance,
     is_integer,
+    relax,
     require_indices,
     require_types,
     scalar_of,
@@ -89,6 +90,13 @@ class _Splat(Operation):
 
 
 MAKERS[_Splat.name] = lambda: _Splat
+
+
+@checks("vector.extract", "vector.insert")
+def _position(op: Any) -> None:
+    whole = op.vector if op.name == "vector.extract" else op.dest
+    for index, size in zip(op.static_position.get_values(), _shape(whole.type), strict=False):
+        require(index == builtin.DYNAMIC_INDEX or -1 <= index < size, f"there is no lane {index}")
 
 
 @checks("vector.broadcast")
@@ -248,7 +256,9 @@ def _require_inside(offsets: list[int], sizes: tuple[int, ...], whole: tuple[int
     options=_IN_DICTIONARY,
     source=operand_def(VECTOR),
     result=result_def(VECTOR),
-    **{name: prop_def(ArrayAttr) for name in ("offsets", "sizes", "strides")},
+    offsets=prop_def(ArrayAttr),
+    sizes=prop_def(ArrayAttr),
+    strides=prop_def(ArrayAttr),
 )
 def _extract_slice(op: Any) -> None:
     require_same_elements(op)
@@ -267,7 +277,8 @@ def _extract_slice(op: Any) -> None:
     source=operand_def(VECTOR),
     dest=operand_def(_VALUE),
     result=result_def(_VALUE),
-    **{name: prop_def(ArrayAttr) for name in ("offsets", "strides")},
+    offsets=prop_def(ArrayAttr),
+    strides=prop_def(ArrayAttr),
 )
 def _insert_slice(op: Any) -> None:
     require_same_elements(op)
@@ -311,6 +322,15 @@ declare(
         default_value=vector.CombiningKindAttr(vector.CombiningKindFlag.ADD),
     ),
 )
+
+
+@relax(vector.LoadOp)
+@relax(vector.StoreOp)
+def _access(op: Any) -> None:
+    require_indices(op.base.type, op.indices)
+    type = (op.result_types or op.operand_types)[0]
+    require(op.base.type.element_type in (type, type.element_type), "the element types differ")
+
 
 # Masked accesses. Those that load give the lanes that are off the values of `value`.
 _BUFFER = Kind("a memref or a tensor", lambda type: MEMREF.test(type) or TENSOR.test(type))
