@@ -1,1 +1,1 @@
-"""Times Sparsum beside SciPy, MKL, GraphBLAS and torch. See `python -m benchmarks --help`."""
+"""Times Sparsum beside SciPy, MKL, GraphBLAS, torch and MLIR. See `python -m benchmarks --help`."""

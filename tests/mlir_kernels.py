@@ -80,7 +80,10 @@ def point_by_point(loops, maps, arrays, step, outputs=1):
     }
     arrays = [array.copy() for array in arrays]
     for point in product(*(range(extents[loop]) for loop in loops)):
-        places = [eval(f"({m},)" if m.strip() else "()", dict(zip(loops, point, strict=True))) for m in maps]
+        places = [
+            eval(f"({m},)" if m.strip() else "()", dict(zip(loops, point, strict=True)))
+            for m in maps
+        ]
         with np.errstate(all="ignore"):
             new = step(*(array[at] for array, at in zip(arrays, places, strict=True)))
         for n, value in enumerate([new] if outputs == 1 else new, len(arrays) - outputs):
@@ -95,40 +98,45 @@ def _op(name, type="i32", args="%x, %a"):
 MULTIPLY_ADD = "%p = arith.muli %a, %b : i32\n" + _op("addi", args="%x, %p")
 
 
-def _multiply_add(a, b, x):
-    return x + a * b
+_PRODUCTS = MULTIPLY_ADD, lambda a, b, x: x + a * b
+_DIFFERENCE = _op("subi", args="%a, %b"), lambda a, b, x: a - b
+_LEAST_UNSIGNED = _op("minui"), lambda a, x: min(a, x, key=np.uint32)
 
 
-# For each: the loops, the maps, each operand's shape and encoding, the body, and the same in Python.
+# For each: the loops, the maps, the operands' shapes and encodings, and the body, twice.
 KERNELS = {
-    "matvec": ("ij", "i,j;j;i", "4,6 CSR; 6 -; 4 -", MULTIPLY_ADD, _multiply_add),
-    "transposed": ("ij", "i,j;i;j", "4,6 COO; 4 -; 6 -", MULTIPLY_ADD, _multiply_add),
-    "sparse product": ("ijk", "k,i;k,j;i,j", "5,4 CSR; 5,6 DCSR; 4,6 CSR", MULTIPLY_ADD, _multiply_add),
-    "blocks": ("ijk", "i,k;k,j;i,j", "4,6 BSR; 6,4 CSR; 4,4 BSR", MULTIPLY_ADD, _multiply_add),
-    "dense levels": ("ijk", "i,k;k,j;i,j", "4,6 DD; 6,9 CD; 4,9 DD", MULTIPLY_ADD, _multiply_add),
-    "strided": ("ik", "2*i+3*k+1;k;i", "16 SV; 3 -; 4 SV", MULTIPLY_ADD, _multiply_add),
-    "reversed": ("i", "6-i;i;i", "7 SV; 7 -; 7 -", MULTIPLY_ADD, _multiply_add),
-    "two reversed": ("ik", "6-i-k;k;i", "7 SV; 3 -; 5 -", MULTIPLY_ADD, _multiply_add),
-    "constant row": ("i", "2,i;i,i;i", "4,5 DCSR; 5,5 CSC; 5 SV", MULTIPLY_ADD, _multiply_add),
-    "digits": ("i", "i floordiv 3,i mod 3;i floordiv 2;i", "4,3 CSR; 6 -; 12 SV", MULTIPLY_ADD, _multiply_add),
-    "scattered": ("ij", "i;j;i+j", "4 SV; 3 -; 6 -", MULTIPLY_ADD, _multiply_add),
+    "matvec": ("ij", "i,j;j;i", "4,6 CSR; 6 -; 4 -", *_PRODUCTS),
+    "transposed": ("ij", "i,j;i;j", "4,6 COO; 4 -; 6 -", *_PRODUCTS),
+    "sparse product": ("ijk", "k,i;k,j;i,j", "5,4 CSR; 5,6 DCSR; 4,6 CSR", *_PRODUCTS),
+    "blocks": ("ijk", "i,k;k,j;i,j", "4,6 BSR; 6,4 CSR; 4,4 BSR", *_PRODUCTS),
+    "dense levels": ("ijk", "i,k;k,j;i,j", "4,6 DD; 6,9 CD; 4,9 DD", *_PRODUCTS),
+    "strided": ("ik", "2*i+3*k+1;k;i", "16 SV; 3 -; 4 SV", *_PRODUCTS),
+    "reversed": ("i", "6-i;i;i", "7 SV; 7 -; 7 -", *_PRODUCTS),
+    "two reversed": ("ik", "6-i-k;k;i", "7 SV; 3 -; 5 -", *_PRODUCTS),
+    "constant row": ("i", "2,i;i,i;i", "4,5 DCSR; 5,5 CSC; 5 SV", *_PRODUCTS),
+    "digits": ("i", "i floordiv 3,i mod 3;i floordiv 2;i", "4,3 CSR; 6 -; 12 SV", *_PRODUCTS),
+    "scattered": ("ij", "i;j;i+j", "4 SV; 3 -; 6 -", *_PRODUCTS),
     "diagonal result": ("i", "i;i,i", "4 SV; 4,4 -", "linalg.yield %a : i32", lambda a, x: a),
     "out minus in": ("ij", "i,j;i", "4,6 CSC; 4 -", _op("subi"), lambda a, x: x - a),
     "maximum": ("ij", "i,j;i", "9,2 DCSR; 9 -", _op("maxsi"), max),
     "sparse minimum": ("ij", "i,j;j", "2,9 CSR; 9 SV", _op("minsi"), min),
-    "unsigned minimum": ("ij", "i,j;i", "9,2 CSR; 9 -", _op("minui"), lambda a, x: min(a, x, key=np.uint32)),
+    "unsigned minimum": ("ij", "i,j;i", "9,2 CSR; 9 -", *_LEAST_UNSIGNED),
     "product": ("ij", "i,j;i", "9,2 CSR; 9 -", _op("muli"), lambda a, x: a * x),
     "and": ("ij", "i,j;j", "2,9 CSR; 9 -", _op("andi"), lambda a, x: a & x),
     "xor": ("ijk", "i,j,k;", "3,4,5 CSF; -", _op("xori"), lambda a, x: a ^ x),
-    "union": ("ij", "i,j;j,i;i,j", "4,6 CSR; 6,4 CSR; 4,6 COO", _op("subi", args="%a, %b"), lambda a, b, x: a - b),
+    "union": ("ij", "i,j;j,i;i,j", "4,6 CSR; 6,4 CSR; 4,6 COO", *_DIFFERENCE),
     "broadcast": ("ij", "j;i,j", "6 SV; 4,6 CSC", _op("maxsi"), max),
 }  # fmt: skip
 
-_HORNER = "%two = arith.constant 2 : i32\n %t = arith.muli %x, %two : i32\n" + _op("addi", args="%t, %a")
+_HORNER = "%two = arith.constant 2 : i32\n %t = arith.muli %x, %two : i32\n" + _op(
+    "addi", args="%t, %a"
+)
+
+_NEGATING = _op("subi", args="%a, %x"), lambda a, x: a - x
 
 # Reductions that have to see every element, in order.
 RECURRENCES = {
-    "in minus out": ("ij", "i,j;i", "4,7 DCSR; 4 -", _op("subi", args="%a, %x"), lambda a, x: a - x),
+    "in minus out": ("ij", "i,j;i", "4,7 DCSR; 4 -", *_NEGATING),
     "horner": ("ij", "i,j;", "3,4 CSC; -", _HORNER, lambda a, x: 2 * x + a),
     "horner by columns": ("ij", "i,j;j", "3,20 CSR; 20 SV", _HORNER, lambda a, x: 2 * x + a),
     "dense horner": ("ij", "i,j;j", "5,40 -; 40 -", _HORNER, lambda a, x: 2 * x + a),

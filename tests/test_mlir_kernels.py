@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from mlir_kernels import (
@@ -13,6 +15,7 @@ from mlir_kernels import (
 )
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
+from support import forced_threads
 
 import sparsum as ss
 from sparsum.eager import dispatch
@@ -43,7 +46,13 @@ def launched(text, *args):
 
 def entries(tensor):
     """The stored entries of a vector."""
-    return dict(zip(np.flatnonzero(dense(tensor.pattern())).tolist(), tensor.buffers["values"].tolist(), strict=True))
+    return dict(
+        zip(
+            np.flatnonzero(dense(tensor.pattern())).tolist(),
+            tensor.buffers["values"].tolist(),
+            strict=True,
+        )
+    )
 
 
 @pytest.mark.parametrize("name", KERNELS | RECURRENCES)
@@ -69,6 +78,8 @@ def test_results_that_depend_on_each_other(rng):
 
 A, B = np.array([2.0, 0, -3, 0, 5, 0]), np.array([4.0, 1, 0, 0, -5, 0])
 _ONE = "%one = arith.constant 1.0 : f64\n"
+_A_PLUS_ONE = _ONE + "%t = arith.addf %a, %one : f64\n"
+_AS_FLOAT = "\n %v = arith.uitofp %c : i1 to f64"
 _PLUS = "{ ^bb0(%p: f64, %q: f64): %s = arith.addf %p, %q : f64\n sparse_tensor.yield %s : f64 }"
 _MINUS = "{ ^bb0(%p: f64): %s = arith.negf %p : f64\n sparse_tensor.yield %s : f64 }"
 _BINARY = "%v = sparse_tensor.binary %a, %b : f64, f64 to f64 overlap = {} left = {} right = {}"
@@ -80,10 +91,10 @@ PATTERNS = {
     "%v = arith.mulf %a, %b : f64": {0: 8, 4: -25},
     "%v = arith.constant 0.0 : f64": {},
     _ONE + "%v = arith.addf %a, %one : f64": dict(enumerate(A + 1)),
-    _ONE + "%t = arith.addf %a, %one : f64\n %v = arith.subf %t, %one : f64": {0: 2, 2: -3, 4: 5},
-    _ONE + "%t = arith.addf %a, %one : f64\n %v = arith.divf %b, %t : f64": {0: 4 / 3, 1: 1, 4: -5 / 6},
-    "%c = arith.cmpf olt, %a, %b : f64\n %v = arith.uitofp %c : i1 to f64": {0: 1, 1: 1, 2: 1, 4: 0},
-    "%c = arith.cmpf oeq, %a, %b : f64\n %v = arith.uitofp %c : i1 to f64": dict(enumerate(A == B)),
+    _A_PLUS_ONE + "%v = arith.subf %t, %one : f64": {0: 2, 2: -3, 4: 5},
+    _A_PLUS_ONE + "%v = arith.divf %b, %t : f64": {0: 4 / 3, 1: 1, 4: -5 / 6},
+    "%c = arith.cmpf olt, %a, %b : f64" + _AS_FLOAT: {0: 1, 1: 1, 2: 1, 4: 0},
+    "%c = arith.cmpf oeq, %a, %b : f64" + _AS_FLOAT: dict(enumerate(A == B)),
     _BINARY.format(_PLUS, "identity", _MINUS): {0: 6, 1: -1, 2: -3, 4: 0},
     _BINARY.format(_PLUS, "{}", "{}"): {0: 6, 4: 0},
     _BINARY.format(_PLUS, "{}", "identity"): {0: 6, 1: 1, 4: 0},
@@ -124,7 +135,10 @@ def test_an_absent_zero_absorbs_and_has_no_sign():
     [
         ("%s = arith.muli %p, %q : i32", lambda old, new: old * new),
         ("%c = arith.cmpi slt, %p, %q : i32\n %s = arith.select %c, %q, %p : i32", max),
-        ("%d = arith.addi %p, %p : i32\n %s = arith.subi %d, %q : i32", lambda old, new: 2 * old - new),
+        (
+            "%d = arith.addi %p, %p : i32\n %s = arith.subi %d, %q : i32",
+            lambda old, new: 2 * old - new,
+        ),
     ],
 )
 def test_reduce_folds_present_values_from_its_own_seed(region, fold, encoding, rng):
@@ -136,7 +150,9 @@ def test_reduce_folds_present_values_from_its_own_seed(region, fold, encoding, r
           sparse_tensor.yield %s : i32 }}
         linalg.yield %v : i32"""
     result = call(generic("ij", "i,j;i", [type_of(a, "CSC"), type_of(out, encoding)], body), a, out)
-    (expected,) = point_by_point("ij", "i,j;i", [a, out * 0 - 2], lambda a, x: fold(x, a) if a else x)
+    (expected,) = point_by_point(
+        "ij", "i,j;i", [a, out * 0 - 2], lambda a, x: fold(x, a) if a else x
+    )
     if encoding == "SV":
         assert entries(result) == {i: expected[i] for i in range(8) if a[i].any()}
     else:
@@ -153,15 +169,22 @@ def test_a_sum_of_products_into_zeros_is_one_plain_kernel(rng):
 
 
 def test_a_reduction_skips_absent_entries_of_a_huge_vector():
-    vector, start = ss.from_coords([[5, 2**39]], np.array([-3, -4], np.int32), (2**40,)), np.int32(-9)
+    vector, start = (
+        ss.from_coords([[5, 2**39]], np.array([-3, -4], np.int32), (2**40,)),
+        np.int32(-9),
+    )
     body = "%v = arith.maxsi %x, %a : i32\n linalg.yield %v : i32"
     text = generic("i", "i;", ["tensor<?xi32, #SV>", "tensor<i32>"], body)
     assert dense(call(text, vector, np.asarray(start))) == 0
 
 
-@pytest.mark.parametrize(("dtype", "add"), [(np.bool_, "addi"), (np.float16, "addf"), (np.int8, "addi")])
+@pytest.mark.parametrize(
+    ("dtype", "add"), [(np.bool_, "addi"), (np.float16, "addf"), (np.int8, "addi")]
+)
 def test_narrow_sums_wrap_or_round_at_every_step(dtype, add):
-    a = np.array([[100, 100, 0, 0], [1, 0, 1, 1]] if add == "addi" else [[2048, 1, 1, 0]]).astype(dtype)
+    a = np.array([[100, 100, 0, 0], [1, 0, 1, 1]] if add == "addi" else [[2048, 1, 1, 0]]).astype(
+        dtype
+    )
     out, scalar = np.zeros(len(a), dtype), type_of(a).split("x")[-1][:-1]
     body = f"%v = arith.{add} %x, %a : {scalar}\n linalg.yield %v : {scalar}"
     result = call(generic("ij", "i,j;i", [type_of(a, "CSR"), type_of(out)], body), a, out)
@@ -201,7 +224,11 @@ def named(name, arrays, encodings, attributes=""):
     *inputs, out = types = [type_of(a, e) for a, e in zip(arrays, encodings.split(), strict=True)]
     names = ", ".join(f"%t{n}" for n in range(len(inputs)))
     operands = f"ins({names} : {', '.join(inputs)}) outs(%t{len(inputs)} : {out})"
-    return dense(call(function(types, [out], f"%r0 = linalg.{name} {attributes} {operands} -> {out}"), *arrays))
+    return dense(
+        call(
+            function(types, [out], f"%r0 = linalg.{name} {attributes} {operands} -> {out}"), *arrays
+        )
+    )
 
 
 def test_convolutions_and_pooling_with_strides_and_dilations(rng):
@@ -211,11 +238,24 @@ def test_convolutions_and_pooling_with_strides_and_dilations(rng):
     steps = "{strides = dense<[3, 2]> : tensor<2xi64>, dilations = dense<[2, 1]> : tensor<2xi64>}"
     result = named("conv_2d_nhwc_hwcf", [image, weights, expected * 0], "C4 - C4", steps)
     assert_array_equal(result, expected)
-    first = [image.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1), expected.transpose(0, 3, 1, 2)]
+    first = [
+        image.transpose(0, 3, 1, 2),
+        weights.transpose(3, 2, 0, 1),
+        expected.transpose(0, 3, 1, 2),
+    ]
     assert_array_equal(named("conv_2d_nchw_fchw", first, "- - -", steps), 2 * first[2])
     pooled = windows.max((4, 5))
     result = named("pooling_nhwc_max", [image, weights[..., 0, 0], pooled - 99], "C4 - -", steps)
     assert_array_equal(result, pooled)
+
+
+def test_a_large_dense_product_goes_to_blas(rng):
+    a, b, out = rng.random((40, 50)), rng.random((60, 50)), np.zeros((60, 40))
+    body = MULTIPLY_ADD.replace("i %", "f %").replace("i32", "f64")
+    text = generic("ijk", "i,k;j,k;j,i", [type_of(a), type_of(b), type_of(out)], body)
+    result, definitions = launched(text, a, b, out)
+    assert not definitions
+    assert_allclose(dense(result), b @ a.T)
 
 
 def test_operations_on_memrefs_write_in_place():
@@ -282,3 +322,59 @@ def test_a_result_with_two_readers_is_stored():
     (first, second), definitions = launched(function([type], [type] * 2, body), A)
     assert len(definitions) == 2
     assert_allclose([dense(first), dense(second)], [np.exp(A), -np.exp(A)])
+
+
+_STEPS = {
+    "addi": np.add,
+    "subi": np.subtract,
+    "muli": np.multiply,
+    "andi": np.bitwise_and,
+    "ori": np.bitwise_or,
+    "xori": np.bitwise_xor,
+    "maxsi": np.maximum,
+    "minsi": np.minimum,
+}
+_FORMATS = [["-"], ["-", "SV", "SV"], ["-", "CSR", "CSC", "DCSR", "CD", "COO"], ["-", "CSF"]]
+
+
+def random_kernel(rng):
+    """As an item of `KERNELS`."""
+    extents = {loop: int(rng.choice([1, 3, 4, 18])) for loop in "ijk"[: rng.integers(1, 4)]}
+    loops = "".join(extents)
+    maps = [
+        list(rng.permutation([*loops])),
+        *(list(rng.choice([*loops], rng.integers(3))) for _ in "bc"),
+    ]
+    maps.append(list(rng.permutation([*loops])[: rng.integers(len(loops) + 1)]))
+    if maps[1] and rng.random() < 0.3:
+        step, other = rng.integers(1, 3), rng.choice([*loops])
+        name = f"{maps[1][0]}*{step}+{other}"
+        extents[name], maps[1][0] = step * extents[maps[1][0]] + extents[other], name
+    shapes = (",".join(str(extents[index]) for index in map) for map in maps)
+    operands = [f"{s} {rng.choice(_FORMATS[len(m)])}" for s, m in zip(shapes, maps, strict=True)]
+    names, steps = ["a", "b", "c", "zero", "two"], []
+    for number in range(count := rng.integers(1, 6)):
+        pair = [names[-1] if number else "a", rng.choice(names)]
+        if rng.random() < (0.8 if number == count - 1 else 0.1):
+            pair[1] = "x"
+        steps.append((f"v{number}", rng.choice([*_STEPS, "addi", "muli"]), *rng.permutation(pair)))
+        names.append(f"v{number}")
+    lines = ["%zero = arith.constant 0 : i32", "%two = arith.constant 2 : i32"]
+    lines += ["%{} = arith.{} %{}, %{} : i32".format(*step) for step in steps]
+
+    def step(a, b, c, x):
+        known = {"a": a, "b": b, "c": c, "x": x, "zero": np.int32(0), "two": np.int32(2)}
+        for name, op, left, right in steps:
+            known[name] = _STEPS[op](known[left], known[right])
+        return known[name]
+
+    body = "\n".join([*lines, f"linalg.yield %{names[-1]} : i32"])
+    return loops, ";".join(map(",".join, maps)), ";".join(operands), body, step
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPARSUM_CASES", "200")) // 10))
+def test_random_kernels(seed):
+    rng = np.random.default_rng(seed)
+    text, arrays, expected = instance(random_kernel(rng), rng, dynamic=seed % 2)
+    with forced_threads(1 + seed % 3):
+        assert_array_equal(dense(call(text, *arrays)), expected, text)

@@ -17,4 +17,4 @@ Paths = dict[str, Callable[[], Any]]
 
 OURS = "sparsum"
 BASELINE = "scipy"
-LIBRARIES = (OURS, BASELINE, "mkl", "graphblas", "torch")
+LIBRARIES = (OURS, BASELINE, "mkl", "graphblas", "torch", "mlir")

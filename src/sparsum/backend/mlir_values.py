@@ -114,7 +114,8 @@ def _literal(value: Any, dtype: DType) -> str:
 
 def _hypot(a: ex.Expr, b: ex.Expr) -> ex.Expr:
     """MLIR has no operation for it. Scaling keeps the squares from overflowing."""
-    large, small = ex.maximum(abs(a), abs(b)), ex.minimum(abs(a), abs(b))
+    a, b = ex.apply(ops.ABSOLUTE, a), ex.apply(ops.ABSOLUTE, b)
+    large, small = ex.maximum(a, b), ex.minimum(a, b)
     ratio = ex.select(small == large, ex.const(1, a.dtype), small / large)
     return large * ex.apply(ops.SQRT, 1 + ratio * ratio)
 

@@ -153,8 +153,10 @@ class Advance(Node):
 
 @dataclass(frozen=True)
 class Recurrence(Node):
-    """A reduction with no algebra. Variables start as the later arguments, and the first, which is
-    an `Advance` inside one `Reduce` for each index, updates them. The value is the first variable's.
+    """A reduction with no algebra, whose value is that of the first of some variables.
+
+    They start as the later arguments. The first, an `Advance` inside one `Reduce` for each index,
+    updates them.
     """
 
     def __str__(self) -> str:

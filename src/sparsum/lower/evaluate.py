@@ -99,7 +99,7 @@ def _evaluate(node: Node, scope: Scope) -> Term:
 
 def _gather(access: Access, coordinates: list[ir.Expr], scope: Scope) -> ir.Expr:
     array, coordinates = scope.dense[access], [ir.let("at", at) for at in coordinates]
-    inside = ((0 <= at) & (at < size) for at, size in zip(coordinates, array.shape, strict=True))
+    inside = ((at >= 0) & (at < size) for at, size in zip(coordinates, array.shape, strict=True))
     zero = ir.const(0, access.dtype)
     return ir.provided(
         reduce(operator.and_, inside, ir.TRUE), lambda: array.load(coordinates), zero

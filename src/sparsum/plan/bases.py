@@ -4,18 +4,20 @@ Besides the indices themselves, these are the digits and differences in which op
 A loop over blocks or diagonals follows such an operand as it lies in memory.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 
 from sparsum.formats.maps import Difference, Digit, Variable, deduce, dimensions_of
 from sparsum.formats.types import OperandType, SparseType
-from sparsum.graph.nodes import PINNED, Node, Reduce
+from sparsum.graph.nodes import PINNED, Index, Node, Reduce
 from sparsum.plan.problem import Problem
 from sparsum.schedule.commands import Schedule
 
 Basis = tuple[Variable, ...]
 
 _MOST_CHOICES = 27
+_FEW_LOOPS, _FEW_POINTS = 4, 2**17
 
 
 def bases(problem: Problem, result: OperandType) -> list[Basis]:
@@ -36,15 +38,43 @@ def scheduled_loops(problem: Problem, schedule: Schedule) -> Basis:
 
 def _independent(problem: Problem) -> Iterator[Basis]:
     """The indices, less one of those that each link ties. The first has no link's source."""
-    links, value = problem.definition.links, problem.definition.value
+    links = problem.definition.links
     offsets = {link.offset for link in links}
     indices = [index for index, _ in problem.extents if index != PINNED and index not in offsets]
-    choices = (link.members[: 1 if _needs_own_loops(value) else 3] for link in links)
-    for dropped in islice(product(*choices), _MOST_CHOICES):
+    for dropped in islice(_unlooped(problem), _MOST_CHOICES):
         kept = tuple(index for index in indices if index not in dropped)
         known = {*kept, *(d.variable for d in deduce((PINNED, *kept), (), links))}
         if len(kept) + len(links) == len(indices) and known >= {*indices}:
             yield kept
+
+
+def _unlooped(problem: Problem) -> Iterator[tuple[Index, ...]]:
+    """Ways to pick the member of each link that follows from the other two.
+
+    A loop over a source pays only if it steps through a sparse operand. The windows of one
+    convolution are treated alike, since trying all their mixtures takes seconds.
+    """
+    links, stepped = problem.definition.links, {*problem.sparse_indices}
+    for link in (*links, *reversed(links)):  # One link can lead to another.
+        stepped |= {*link.members} if link.source in stepped else set()
+    if _needs_own_loops(problem.definition.value) or _is_not_worth_a_search(problem):
+        stepped = set()
+    windows = [link for link in links if link.source in stepped and PINNED not in link.members]
+    for alike in range(3 if windows else 1):
+        choices = (
+            [link.members[alike]]
+            if link in windows
+            else [m for m in link.members[: 3 if link.source in stepped else 1] if m != PINNED]
+            for link in links
+        )
+        yield from (dropped for dropped in product(*choices) if len({*dropped}) == len(links))
+
+
+def _is_not_worth_a_search(problem: Problem) -> bool:
+    """Whether there are many loops to order, and yet visiting all of their points is quick."""
+    made = {index for link in problem.definition.links for index in (link.source, link.offset)}
+    extents = [extent for index, extent in problem.extents if index not in {PINNED, *made}]
+    return len(extents) > _FEW_LOOPS and math.prod(extents) <= _FEW_POINTS
 
 
 def _needs_own_loops(value: Node) -> bool:

@@ -20,6 +20,9 @@ from sparsum.mlir.syntax import operation
 from sparsum.scalar import operators as ops
 from sparsum.scalar.operators import Operator
 
+# An accumulator is looked for under at most so many operations.
+_DEEPEST = 100
+
 
 class Monoid(NamedTuple):
     """An associative and commutative operation, for the graph and on terms."""
@@ -94,14 +97,14 @@ def _sides(term: Term, old: Term) -> tuple[int, Term] | None:
     return sides[0] if len(sides) == 1 else None
 
 
-def _sum_without(term: Term, old: Term) -> tuple[int, Term | None] | None:
+def _sum_without(term: Term, old: Term, depth: int = 0) -> tuple[int, Term | None] | None:
     """The sign with which a sum has `old`, and the rest of it."""
     if term is old:
         return 1, None
     op = ARITHMETIC.get(term.op.name) if term.op else None
-    if op in (None, ops.MULTIPLY) or (side := _sides(term, old)) is None:
+    if op in (None, ops.MULTIPLY) or depth > _DEEPEST or (side := _sides(term, old)) is None:
         return None
-    if (inner := _sum_without(side[1], old)) is None:
+    if (inner := _sum_without(side[1], old, depth + 1)) is None:
         return None
     assert term.op is not None
     (sign, rest), args = inner, list(terms.operands(term))
@@ -112,13 +115,13 @@ def _sum_without(term: Term, old: Term) -> tuple[int, Term | None] | None:
     return sign, terms.apply(term.op, args)
 
 
-def _chain_without(term: Term, old: Term, name: str) -> Term | None:
+def _chain_without(term: Term, old: Term, name: str, depth: int = 0) -> Term | None:
     if term.op is None or term.op.name != name or (side := _sides(term, old)) is None:
         return None
     other = terms.operands(term)[1 - side[0]]
     if side[1] is old:
         return other
-    rest = _chain_without(side[1], old, name)
+    rest = None if depth > _DEEPEST else _chain_without(side[1], old, name, depth + 1)
     return None if rest is None else terms.apply(term.op, (rest, other))
 
 

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import IntegerAttr, ShapedType, SymbolRefAttr, Vector
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.ir.affine import AffineExpr
 from xdsl.traits import SymbolTable
+from xdsl.utils.type import get_element_type_or_self
 
 from sparsum import loops as ir
 from sparsum.eager.operations import DENSE
@@ -51,7 +52,7 @@ class Body:
         value = self.loops.op.operands[number]
         if isinstance(value.type, VectorType) or not isinstance(value.type, ShapedType):
             return self.term(value)
-        if isinstance(value.type.get_element_type(), ShapedType):
+        if isinstance(get_element_type_or_self(value.type), ShapedType):
             raise error_at(self.loops.op, "a kernel cannot compute on a tensor of vectors")
         dtype = scalars.dtype_of(value.type)
         indices = () if value in self.splats else self.loops.subscripts(number)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from sparsum.eager import conversions, dispatch
+from sparsum.eager import arithmetic, conversions, dispatch
 from sparsum.eager.operands import Broadcast, Content
 from sparsum.eager.operations import Request
 from sparsum.elements.element import numpy_type
@@ -26,6 +26,7 @@ from sparsum.scalar.dtypes import INDEX
 
 Values = Callable[[SSAValue], Any]
 
+_WORTH_BLAS = 1024  # The elements in each operand.
 _COUNTER = Broadcast(Steps(np.array([0, 1], INDEX), 1), (1,), (0,))
 
 
@@ -83,6 +84,10 @@ def _is_splat(data: Any) -> bool:
     return isinstance(data, Broadcast) and not data.base.ndim
 
 
+def _is_large_array(data: Content) -> bool:
+    return isinstance(data, np.ndarray) and data.size >= _WORTH_BLAS
+
+
 def _copy(data: Content) -> Content:
     return data.copy() if isinstance(data, np.ndarray) else data
 
@@ -115,6 +120,8 @@ class _Call:
         operands = [self.operand(source) for source in stage.sources]
         if stage.is_given:
             return np.array(operands[0], numpy_type(stage.element))
+        if stage.subscripts and all(_is_large_array(operand) for operand in operands):
+            return arithmetic.einsum(stage.subscripts, operands, None, None)
         return dispatch.run(_request, operands, stage, self.loops, self.shapes)
 
     def operand(self, source: Source) -> Content:

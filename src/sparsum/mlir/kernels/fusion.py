@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import (
     AffineMapAttr,
@@ -65,7 +65,9 @@ def _generic(
     block: Block,
 ) -> Operation:
     """Replaces `like` by a `linalg.generic`."""
-    generic = operation("linalg.generic").build(
+    kind = operation("linalg.generic")
+    assert issubclass(kind, Structured)
+    generic = kind.build(
         operands=[inputs, outputs],
         result_types=[like.result_types],
         properties={
@@ -104,9 +106,9 @@ def _as_generic(op: Operation) -> Operation:
 def _empty_like(tensor: SSAValue, type: Attribute, before: Operation) -> SSAValue:
     """The sizes are asked of the first tensor in a chain, which leaves the others one reader."""
     while isinstance(op := tensor.owner, Structured):
-        tensor = op.outputs[op.results.index(tensor)]  # type: ignore[arg-type]
+        tensor = op.outputs[op.results.index(tensor)]
     assert isinstance(type, TensorType) and before.parent is not None
-    made, sizes, index = [], [], IndexType()
+    made, sizes, index = list[Operation](), list[SSAValue](), IndexType()
     for axis in (axis for axis, size in enumerate(type.get_shape()) if size < 0):
         number = operation("arith.constant").create(
             properties={"value": IntegerAttr(axis, index)}, result_types=[index]
@@ -140,7 +142,7 @@ def _can_fuse(value: SSAValue, reader: Structured) -> bool:
         and _is_permutation(*maps)
         and (format.is_dense or format.holds_any_pattern)
         and any(isinstance(own.type, TensorType) for own in _read(maker))
-        and not any(map(_depends_on_its_place, inner))
+        and not any(map(_depends_on_its_place, (*inner, *_between(maker, reader))))
         and len(inner) + len(reader.body.block.ops) <= _LARGEST_BODY
         and len(_read(maker)) + len(_read(reader)) <= _MOST_OPERANDS
     )
@@ -150,7 +152,15 @@ def _read(op: Structured) -> list[SSAValue]:
     return [value for value, arg in zip(op.operands, op.body.block.args, strict=False) if arg.uses]
 
 
+def _between(first: Operation, last: Operation) -> Iterator[Operation]:
+    op = first.next_op
+    while op is not None and op is not last:
+        yield from op.walk()
+        op = op.next_op
+
+
 def _depends_on_its_place(op: Operation) -> bool:
+    """Whether it may touch memory that a tensor is a view of, or is part of a reduction."""
     on_memory = any(isinstance(type, MemRefType) for type in op.operand_types)
     return on_memory or op.name in ("func.call", "sparse_tensor.reduce")
 
@@ -172,13 +182,11 @@ def _fused(value: SSAValue, reader: Structured) -> Operation:
     block = _block([own for own, _ in (*ins, *outs)])
     given: dict[tuple[SSAValue, AffineMap], SSAValue] = dict(zip(ins, block.args, strict=False))
 
-    *made, end = _copy(maker, [given[pair] for pair in theirs], block)
-    for op in (inner for op in made for inner in op.walk() if inner.name == "linalg.index"):
-        old = op.properties["dim"]
-        assert isinstance(old, IntegerAttr) and isinstance(
-            new := loops[old.value.data], AffineDimExpr
-        )
-        op.properties["dim"] = IntegerAttr(new.position, old.type)
+    *_, end = _copy(maker, [given[pair] for pair in theirs], block)
+    for op in block.walk():
+        if op.name == "linalg.index" and isinstance(old := op.properties["dim"], IntegerAttr):
+            (new,) = loops[old.value.data].used_dims()
+            op.properties["dim"] = IntegerAttr(new, old.type)
     held = UnrealizedConversionCastOp.get(end.operands, end.operand_types)
     held.attributes[FUSED] = StringAttr("dense" if format_of(value.type).is_dense else "sparse")
     Rewriter.replace_op(end, held, [])

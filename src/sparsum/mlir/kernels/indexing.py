@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation as Structured
+from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
 
@@ -15,6 +15,8 @@ from sparsum.eager import subscripts
 from sparsum.formats.maps import Link
 from sparsum.graph.nodes import PINNED, Index
 from sparsum.mlir.syntax import error_at
+
+Structured: TypeAlias = LinalgStructuredOperation
 
 # The shape of each operand of the operation, in numbers or in traced values.
 Shapes: TypeAlias = Sequence[Sequence[Any]]
@@ -80,7 +82,7 @@ class Loops:
     def __init__(self, op: Structured) -> None:
         self.op, self.maps = op, [attribute.data for attribute in op.get_indexing_maps()]
         self.indices = subscripts.names(self.maps[0].num_dims)
-        self.extents: dict[Index, Callable[[Shapes], Any]] = {}
+        self.extents: dict[Index, Callable[[Shapes], Any]] = {PINNED: lambda _: 1}
         self.links: dict[Index, Link] = {}
         if any(map.num_symbols for map in self.maps):
             raise error_at(op, "an indexing map cannot have symbols")
@@ -123,7 +125,7 @@ class Loops:
 
     def _partial_sum(self, step: int, index: Index, window: Index) -> Index:
         source = f"{window}_{step}{index}"
-        count, width = self.extents[index], self.extents.get(window, lambda _: 1)
+        count, width = self.extents[index], self.extents[window]
         self.extents[source] = lambda shapes: step * (count(shapes) - 1) + width(shapes)
         return self._link(source, 0, step, index, window)
 

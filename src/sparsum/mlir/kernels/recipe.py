@@ -9,6 +9,7 @@ from functools import reduce
 
 from xdsl.ir import SSAValue
 from xdsl.ir.affine import AffineDimExpr
+from xdsl.utils.type import get_element_type_or_self
 
 from sparsum.formats.format import Format
 from sparsum.graph import nodes
@@ -67,7 +68,7 @@ class _Output:
         self.recipe, self.stages, self.body = recipe, recipe.stages, recipe.body
         loops = self.loops = recipe.loops
         value, self.map = loops.op.operands[number], loops.maps[number]
-        self.type, self.format = value.type.get_element_type(), format_of(value.type)  # type: ignore[attr-defined]
+        self.type, self.format = get_element_type_or_self(value.type), format_of(value.type)
         self.is_zero, dtype = value in recipe.zeros, scalars.dtype_of(value.type)
         self.indices: list[Index] = []
         self.hits: list[Term] = []
@@ -184,7 +185,7 @@ class _Output:
 
     def _recurrence(self, coupled: Sequence[_Output]) -> Stage:
         """Runs the body at every point, in the order in which the loops are written."""
-        self.recipe.obstacle = self._obstacle(coupled)
+        self.recipe.obstacle = self.recipe.obstacle or self._obstacle(coupled)
         carried = {o: terms.leaf(Carried(o.old.dtype, (), n)) for n, o in enumerate(coupled)}
         steps = self._steps(carried)
         always = terms.everywhere(terms.literal(True, BOOL))
@@ -219,7 +220,7 @@ class _Output:
         return nodes.Map(value.dtype, (value, *leads), ops.FIRST, tuple(range(1, len(leads) + 1)))
 
     def _obstacle(self, coupled: Sequence[_Output]) -> str | None:
-        if not self.reduced:
+        if self.hits:  # Its loops may not be a reduction at all.
             return None
         if len(coupled) > 1:
             return "its results depend on each other"

@@ -19,6 +19,7 @@ from sparsum.mlir.kernels import terms
 from sparsum.mlir.kernels.indexing import Loops
 from sparsum.mlir.kernels.terms import Term
 from sparsum.scalar.dtypes import INDEX, DType
+from sparsum.scalar.operators import ADD, MULTIPLY
 
 
 class Literal(NamedTuple):
@@ -61,6 +62,20 @@ class Stage:
         own, accesses = self.definition.indices, self.definition.value.accesses
         alike = {*own} == {*self.indices} and not any(access.indices for access in accesses)
         return bool(own) and alike and self.format.is_dense
+
+    @cached_property
+    def subscripts(self) -> str | None:
+        """Those of `einsum`, if it is a contraction of two operands that BLAS could compute."""
+        value, factors = self.definition.value, self.definition.value.accesses
+        terms = [*(factor.indices for factor in factors), self.definition.indices]
+        product = nodes.combine(MULTIPLY, factors)
+        if len(factors) != 2 or value.args != (product,) or not self.format.is_dense:
+            return None
+        is_sum = isinstance(value, nodes.Reduce) and value.op is ADD and value.dtype.kind in "fc"
+        plain = all(len(index) == 1 for index in self.indices) and not self.definition.links
+        if not (is_sum and plain and {*terms[0], *terms[1]} == {*self.indices}):
+            return None
+        return "{},{}->{}".format(*map("".join, terms))
 
     @cached_property
     def one_element(self) -> Stage:
@@ -119,7 +134,7 @@ class Stages:
         return Stage(
             Definition(tuple(indices), nodes.renumbered(value, numbers), links),
             [sources[number] for number in numbers],
-            tuple(index for index in self.loops.extents if index in used),
+            tuple(index for index in self.loops.extents if index in used - {PINNED}),
             format.for_rank(len(indices)),
             value.dtype if element is None else element,
         )

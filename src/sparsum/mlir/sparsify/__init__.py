@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, TensorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from sparsum.errors import MlirError
+from sparsum.errors import SparsumError
 from sparsum.mlir import types
 from sparsum.mlir.kernels.indexing import Structured
 from sparsum.mlir.kernels.recipe import Recipe
@@ -25,36 +25,36 @@ def sparsify(module: ModuleOp) -> None:
     for op in list(module.walk()):
         if isinstance(op, Structured) and any(map(is_encoded, op.operand_types)):
             try:
-                _replace(op, next(names))
-            except Unsupported as reason:
-                remark_at(op, str(reason))
+                driver = _driver(op, next(names))
+            except SparsumError as error:
+                # A located error has its place before the message, and quotes the text after it.
+                reason = str(error).splitlines()[0].split("error: ", 1)[-1]
+                remark_at(op, f"this kernel is left as it is: {reason}")
+            else:
+                _replace(op, driver)
 
 
-def _replace(op: Structured, name: str) -> None:
+def _driver(op: Structured, name: str) -> Driver:
     makers = (value.owner for value in op.inputs if is_encoded(value.type))
     if any(isinstance(maker, Operation) and maker.name == "tensor.pad" for maker in makers):
-        raise Unsupported("this kernel is left as it is: a padded sparse tensor has no buffers")
-    try:
-        recipe = Recipe(op, zeros=[out for out in op.outputs if _is_zero(out)])
-    except MlirError as error:
-        reason = str(error).partition("error: ")[2].splitlines()[0]
-        raise Unsupported(f"this kernel is left as it is: {reason}") from None
+        raise Unsupported("a padded sparse tensor has no buffers")
+    recipe = Recipe(op, zeros=[out for out in op.outputs if _is_zero(out)])
     if recipe.obstacle:
-        raise Unsupported(
-            f"this reduction is left as it is: {recipe.obstacle}, so it cannot skip absent entries"
-        )
-    driver = Driver(name, recipe)
+        raise Unsupported(f"its reduction cannot skip absent entries, because {recipe.obstacle}")
+    return Driver(name, recipe)
+
+
+def _replace(op: Structured, driver: Driver) -> None:
     home = op.parent_op()
     while home is not None and not isinstance(home, ModuleOp):
         home = home.parent_op()
     assert home is not None
-    for function in list(parse(driver.text, name).ops):
-        function.detach()
-        home.body.block.add_op(function)
+    functions = parse(driver.text, driver.name).body.block
+    home.body.block.add_ops([functions.detach_op(function) for function in list(functions.ops)])
     call = operation("func.call").create(
         operands=list(driver.arguments),
         result_types=op.result_types,
-        properties={"callee": SymbolRefAttr(name)},
+        properties={"callee": SymbolRefAttr(driver.name)},
     )
     call.location = op.location
     Rewriter.replace_op(op, call)

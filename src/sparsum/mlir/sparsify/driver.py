@@ -53,12 +53,14 @@ class Driver:
         self.text = "\n".join([function, *self.kernels])
 
     def _result(self, stage: Stage, type: TensorType) -> Register:
+        if stage.blank and not stage.format.is_dense:
+            return self.writer.blank([*map(self._extent, stage.definition.indices)], type)
         format = tensors.written_format(type).for_rank(len(type.shape))
         return self.writer.put_together(self._stage(replace(stage, format=format)), type)
 
     def _argument(self, value: SSAValue) -> Register:
         if isinstance(value.type, ShapedType) and not isinstance(value.type, TensorType):
-            raise Unsupported("this kernel is left as it is: it reads or writes a memref")
+            raise Unsupported("it has a memref or a vector as an operand")
         tensors.check_element(value.type)
         if value not in self.arguments:
             self.arguments[value] = self.writer.fresh("arg", str(value.type))

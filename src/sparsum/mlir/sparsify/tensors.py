@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
@@ -15,6 +15,7 @@ from sparsum.backend.mlir import Writer
 from sparsum.backend.mlir_values import Place, Register, listed, memref_type, stored_type, types_of
 from sparsum.eager.operations import DENSE
 from sparsum.elements.element import ElementType
+from sparsum.errors import SparsumError
 from sparsum.formats.format import Format
 from sparsum.formats.maps import deduce
 from sparsum.formats.spelling import Layout, read_levels
@@ -32,20 +33,20 @@ _READ = _WRITTEN | {"compressed(nonunique)", "singleton", "singleton(nonunique)"
 _STRIDED = ", strided<[?], offset: ?>"
 
 
-class Unsupported(Exception):
+class Unsupported(SparsumError):
     """Why a kernel is left as it is."""
 
 
 @dataclass
 class Buffers:
-    """A tensor in pieces. A dense one has no `counts`, and `order` has its axes, outermost first."""
+    """A tensor in pieces. A dense one has no `counts`, but the `order` of its axes in memory."""
 
     type: OperandType
     shape: Sequence[ir.Expr]
     values: Register
     order: Sequence[int] = ()
     counts: Sequence[ir.Expr] = ()
-    arrays: Sequence[Register] = field(default=())
+    arrays: Sequence[Register] = ()
 
     def words(self) -> list[ir.Expr | Register]:
         """In the order of a kernel's parameters. No kernel here reads the lengths of arrays."""
@@ -69,7 +70,7 @@ def volume(shape: Sequence[ir.Expr]) -> ir.Expr:
 
 
 def is_encoded(type: Attribute) -> bool:
-    return isinstance(type, TensorType) and types.format_of(type) is not None
+    return types.encoding_of(type) is not None
 
 
 def dense_type(dtype: DType, order: Sequence[int]) -> DenseType:
@@ -87,19 +88,21 @@ def _level_names(encoding: Encoding) -> list[str]:
 def _is_interleaved(encoding: Encoding, number: int) -> bool:
     """Whether MLIR keeps the level's coordinates in one array with those of other levels."""
     starts = range(min(number + 1, len(encoding.levels) - 1))
-    return any(encoding.is_coo(n) and "soa" not in encoding.levels[n + 1].properties for n in starts)
+    return any(
+        encoding.is_coo(n) and "soa" not in encoding.levels[n + 1].properties for n in starts
+    )
 
 
 def _can_assemble(type: TensorType) -> bool:
     levels = {str(level) for level in format_of(type).for_rank(len(type.shape)).levels}
-    return type.has_static_shape() and levels <= _WRITTEN
+    return type.has_static_shape() and "compressed" in levels and levels <= _WRITTEN
 
 
 def written_format(type: TensorType) -> Format:
     """The format in which kernels write a result. If `assemble` cannot take the result's own, as
     when its shape is dynamic, that is a list of entries to insert."""
     if (format := format_of(type)).is_dense:
-        return format if _can_assemble(type) else DENSE
+        return DENSE
     listed = Layout(Format("coo").for_rank(len(format.levels)).levels, format.map)
     return format if _can_assemble(type) else Format(listed, pos_width=64, crd_width=64)
 
@@ -122,7 +125,7 @@ def _element(memref: Register) -> str:
 def check_element(type: Attribute) -> None:
     scalar = type.element_type if isinstance(type, TensorType) else type
     if isinstance(types.element_of(scalar), ElementType) and str(scalar) not in ("f16", "bf16"):
-        raise Unsupported(f"this kernel is left as it is: MLIR has no arithmetic on {scalar}")
+        raise Unsupported(f"values of type {scalar} cannot be converted in MLIR")
 
 
 class TensorWriter(Writer):
@@ -229,7 +232,8 @@ class TensorWriter(Writer):
         return self._with_levels(Buffers(held, shape, values), tensor, encoding)
 
     def _with_levels(self, parts: Buffers, tensor: Register, encoding: Encoding) -> Buffers:
-        assert isinstance(type := parts.type, SparseType)
+        type = parts.type
+        assert isinstance(type, SparseType)
         arrays, counts, above = [], [ir.const(1)], None
         for number, size in enumerate(type.format.sizes(parts.shape)):
             level, own = type.format.levels[number], {}
@@ -251,7 +255,9 @@ class TensorWriter(Writer):
         if encoding is not None and not _can_assemble(type):
             if isinstance(made.type, SparseType):
                 return self._inserted(made, made.type.format, type)
-            self.converted.append(self.put_together(made, TensorType(type.element_type, type.shape)))
+            self.converted.append(
+                self.put_together(made, TensorType(type.element_type, type.shape))
+            )
             return self.cast("sparse_tensor.convert", self.converted[-1], str(type))
         values = self._handed_on(made.values, str(type.element_type))
         if encoding is None:
@@ -265,9 +271,19 @@ class TensorWriter(Writer):
         operands = f"({listed(arrays)}), {flat} : ({types_of(arrays)}), {flat.type}"
         return self.write(str(type), f"sparse_tensor.assemble {operands} to {type}")
 
+    def _empty(self, shape: Sequence[ir.Expr], type: TensorType) -> Register:
+        pairs = zip(shape, type.get_shape(), strict=True)
+        sizes = [self.value(size) for size, static in pairs if static < 0]
+        return self.write(str(type), f"tensor.empty({listed(sizes)}) : {type}")
+
+    def _loaded(self, tensor: Register) -> Register:
+        return self.write(tensor.type, f"sparse_tensor.load {tensor} hasInserts : {tensor.type}")
+
+    def blank(self, shape: Sequence[ir.Expr], type: TensorType) -> Register:
+        return self._loaded(self._empty(shape, type))
+
     def _inserted(self, made: Buffers, format: Format, type: TensorType) -> Register:
-        sizes = [self.value(size) for size, n in zip(made.shape, type.get_shape(), strict=True) if n < 0]
-        empty = self.write(str(type), f"tensor.empty({listed(sizes)}) : {type}")
+        empty = self._empty(made.shape, type)
         zero, one, count = map(self.value, (ir.const(0), ir.const(1), made.counts[-1]))
         n, so_far = self.fresh("n", "index"), self.fresh("so_far", str(type))
         head = f"scf.for {n} = {zero} to {count} step {one} iter_args({so_far} = {empty})"
@@ -281,7 +297,7 @@ class TensorWriter(Writer):
             value = self.recast(self._item(made.values, n), str(type.element_type))
             more = self.write(str(type), f"tensor.insert {value} into {so_far}[{at}] : {type}")
             self.end("scf.yield", [more])
-        return self.write(str(type), f"sparse_tensor.load {full} hasInserts : {type}")
+        return self._loaded(full)
 
     def release(self) -> None:
         for memref in self.owned:
