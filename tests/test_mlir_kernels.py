@@ -258,6 +258,16 @@ def test_a_large_dense_product_goes_to_blas(rng):
     assert_allclose(dense(result), b @ a.T)
 
 
+def test_a_broadcast_takes_no_room_for_each_element():
+    huge = "tensor<1000000000000x6xf64>"
+    body = f"""%e = tensor.empty() : {huge}
+        %b = linalg.broadcast ins(%t0 : tensor<6xf64>) outs(%e : {huge}) dimensions = [0]
+        %n = arith.negf %b : {huge}
+        %c = arith.constant 4 : index
+        %r0 = tensor.extract %n[%c, %c] : {huge}"""
+    assert call(function(["tensor<6xf64>"], ["f64"], body), A) == -A[4]
+
+
 def test_operations_on_memrefs_write_in_place():
     a, out = np.arange(6.0).reshape(2, 3), np.ones((2, 2))
     body = """%b = memref.alloc() : memref<3x2xf64>

@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from sparsum.eager import arithmetic, conversions, dispatch
-from sparsum.eager.operands import Broadcast, Content
+from sparsum.eager.operands import Broadcast, Content, base_of
 from sparsum.eager.operations import Request
 from sparsum.elements.element import numpy_type
 from sparsum.formats.format import Format
@@ -106,12 +106,11 @@ class _Call:
         self.computed: dict[Stage, Content] = {}
 
     def result(self, stage: Stage) -> Content:
-        """A dense result that is the same everywhere stays one element."""
-        if not stage.is_splat:
+        """A dense result takes no room along the axes on which it repeats."""
+        if (base := stage.unrepeated) is None:
             return self.compute(stage)
-        element = self.compute(stage.one_element)
-        assert isinstance(element, np.ndarray)
-        return Broadcast(element, _shape(stage, self.loops, self.shapes), ())
+        axes = tuple(map(stage.definition.indices.index, base.definition.indices))
+        return Broadcast(base_of(self.compute(base)), _shape(stage, self.loops, self.shapes), axes)
 
     def compute(self, stage: Stage) -> Content:
         if stage.blank and not stage.format.is_dense:

@@ -57,11 +57,16 @@ class Stage:
     blank: bool = False
 
     @cached_property
-    def is_splat(self) -> bool:
-        """Whether the result is dense, and no operand tells its elements apart."""
-        own, accesses = self.definition.indices, self.definition.value.accesses
-        alike = {*own} == {*self.indices} and not any(access.indices for access in accesses)
-        return bool(own) and alike and self.format.is_dense
+    def unrepeated(self) -> Stage | None:
+        """It without the indices along which a dense result only repeats, if there are any."""
+        own, value, links = self.definition.indices, self.definition.value, self.definition.links
+        read = {index for access in value.accesses for index in access.indices}
+        idle = {*own} - read - {index for link in links for index in link.members}
+        if not idle or not self.format.is_dense:
+            return None
+        own, indices = (tuple(i for i in group if i not in idle) for group in (own, self.indices))
+        definition, format = Definition(own, value, links), DENSE.for_rank(len(own))
+        return replace(self, definition=definition, indices=indices, format=format)
 
     @cached_property
     def subscripts(self) -> str | None:
@@ -76,11 +81,6 @@ class Stage:
         if not (is_sum and plain and {*terms[0], *terms[1]} == {*self.indices}):
             return None
         return "{},{}->{}".format(*map("".join, terms))
-
-    @cached_property
-    def one_element(self) -> Stage:
-        definition = Definition((), self.definition.value)
-        return replace(self, definition=definition, indices=(), format=DENSE.for_rank(0))
 
     @cached_property
     def is_given(self) -> bool:
