@@ -124,6 +124,7 @@ KERNELS = {
     "product": ("ij", "i,j;i", "9,2 CSR; 9 -", _op("muli"), lambda a, x: a * x),
     "and": ("ij", "i,j;j", "2,9 CSR; 9 -", _op("andi"), lambda a, x: a & x),
     "xor": ("ijk", "i,j,k;", "3,4,5 CSF; -", _op("xori"), lambda a, x: a ^ x),
+    "repeated": ("ij", "i;i,j", "4 -; 4,6 DD", "linalg.yield %a : i32", lambda a, x: a),
     "union": ("ij", "i,j;j,i;i,j", "4,6 CSR; 6,4 CSR; 4,6 COO", *_DIFFERENCE),
     "broadcast": ("ij", "j;i,j", "6 SV; 4,6 CSC", _op("maxsi"), max),
 }  # fmt: skip

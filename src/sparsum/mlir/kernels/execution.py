@@ -22,6 +22,7 @@ from sparsum.mlir.kernels.indexing import Loops, Shapes, Structured
 from sparsum.mlir.kernels.recipe import Recipe
 from sparsum.mlir.kernels.stages import Counter, Literal, Source, Stage, Volume
 from sparsum.mlir.syntax import error_at
+from sparsum.mlir.types import encoding_of
 from sparsum.scalar.dtypes import INDEX
 
 Values = Callable[[SSAValue], Any]
@@ -45,6 +46,7 @@ def _kernel(op: Operation) -> _Kernel:
 class _Kernel:
     def __init__(self, op: Structured) -> None:
         self.op, self.operands, self.outputs = op, tuple(op.operands), tuple(op.outputs)
+        self.encoded = [encoding_of(out.type) is not None for out in op.outputs]
         loops = Loops(op)
         self.runs = lru_cache(256)(loops.check)
         self.recipe = lru_cache(lambda splats, zeros: Recipe(op, splats, zeros))
@@ -60,7 +62,10 @@ class _Kernel:
             zeros = tuple([out for out in self.outputs if self._is_zero(out, given[out])])
             recipe = self.recipe(splats, zeros)
             call = _Call(recipe, shapes, values, given, splats)
-            results = [call.result(stage) for stage in recipe.results]
+            results = [
+                call.compute(stage) if encoded else call.result(stage)
+                for stage, encoded in zip(recipe.results, self.encoded, strict=True)
+            ]
         else:
             results = [_copy(given[out]) for out in self.outputs]
         if self.op.results:
