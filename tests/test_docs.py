@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
         "docs/extending.md",
         "docs/jit.md",
         "docs/kernels.md",
+        "docs/mlir.md",
         "docs/mlir-syntax.md",
     ],
 )

@@ -57,12 +57,14 @@ FAULTS = {
     "%v = tensor.extract %t[%c0, %i] : tensor<2x2xindex>": "outside dimension 1",
     f"%v = tensor.extract %s[%i, %c0] : tensor<2x2xindex, {CSR}>": "outside dimension 0",
     "%v = vector.load %m[%i] : memref<4xindex>, vector<2xindex>": "outside dimension 0",
-    "%v = memref.subview %m[0][%c5][%far] : memref<4xindex> to memref<?xindex, strided<[?]>>": "slice",
+    "%v = memref.subview %m[0][%c5][%far]"
+    " : memref<4xindex> to memref<?xindex, strided<[?]>>": "slice",
     "memref.store %i, %stored[%c0] : memref<?xindex>": "read-only",
     "scf.for %j = %c0 to %c5 step %i {}": "step must be positive",
     'cf.assert %early, "too late"': "too late",
     "%v = memref.alloc(%far) : memref<?xf64>": "available",
     "%v = memref.cast %stored : memref<?xindex> to memref<3xindex>": "sizes do not fit",
+    "%v = vector.step : vector<2000000xindex>": "at most",
     "%v = memref.extract_aligned_pointer_as_index %m : memref<4xindex> -> index": "not supported",
 }
 

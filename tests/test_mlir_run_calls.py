@@ -42,8 +42,10 @@ def matrix(shape=(4, 6), seed=0):
 
 
 MATVEC = f"""
-func.func @matvec(%A: tensor<?x6xf64, {CSR}>, %x: tensor<6xf64>, %y: tensor<?xf64>) -> tensor<?xf64> {{
-  %r = linalg.matvec ins(%A, %x : tensor<?x6xf64, {CSR}>, tensor<6xf64>) outs(%y : tensor<?xf64>) -> tensor<?xf64>
+func.func @matvec(%A: tensor<?x6xf64, {CSR}>, %x: tensor<6xf64>, %y: tensor<?xf64>)
+    -> tensor<?xf64> {{
+  %r = linalg.matvec ins(%A, %x : tensor<?x6xf64, {CSR}>, tensor<6xf64>)
+      outs(%y : tensor<?xf64>) -> tensor<?xf64>
   return %r : tensor<?xf64>
 }}
 func.func @poke(%t: tensor<2xi8>, %m: memref<2xi8>, %v: i8) -> (tensor<2xi8>, tensor<2xi8>) {{
@@ -83,7 +85,7 @@ def test_arguments_are_checked():
         (lambda: module.matvec(A, x), TypeError, "3 arguments"),
         (lambda: module.matvec(A.T, x, y), ValueError, r"argument 1 .* shape \(6, 4\)"),
         (lambda: module.matvec(A, x.astype("f"), y), TypeError, "argument 2 .* float32"),
-        (lambda: module.matvec(A, x, x), ValueError, ":3:"),
+        (lambda: module.matvec(A, x, x), ValueError, ":4:"),
         (lambda: module.matvec(ss.asarray(A, format="csr") + 1, x, y), ValueError, "fill"),
         (lambda: module.poke(pair, [0, 0], 1), TypeError, "NumPy array"),
         (lambda: module.poke(pair, pair, 256), OverflowError, "8 bits"),
@@ -129,21 +131,24 @@ def test_iterate(name, mode):
         f"%A: {type}, %zero: f64, %step: f64",
         "f64",
         f"""
-      %rows = sparse_tensor.extract_iteration_space %A lvls = 0 : {type} -> !sparse_tensor.iter_space{rows}
-      %r = sparse_tensor.iterate %row in %rows iter_args(%outer = %zero) : !sparse_tensor.iter_space{rows} -> f64 {{
+      %rows = sparse_tensor.extract_iteration_space %A lvls = 0
+          : {type} -> !sparse_tensor.iter_space{rows}
+      %r = sparse_tensor.iterate %row in %rows iter_args(%outer = %zero)
+          : !sparse_tensor.iter_space{rows} -> f64 {{
         %columns = sparse_tensor.extract_iteration_space %A at %row lvls = 1
             : {type}, !sparse_tensor.iterator{rows} -> !sparse_tensor.iter_space<{format}, lvls = 1>
         %start = arith.addf %outer, %step : f64
-        %total = sparse_tensor.iterate %at in %columns at(%j) iter_args(%sum = %start)
+        %total = sparse_tensor.iterate %it in %columns at(%j) iter_args(%sum = %start)
             : !sparse_tensor.iter_space<{format}, lvls = 1> -> f64 {{
-          %v = sparse_tensor.extract_value %A at %at : {type}, !sparse_tensor.iterator<{format}, lvls = 1>
+          %v = sparse_tensor.extract_value %A at %it
+              : {type}, !sparse_tensor.iterator<{format}, lvls = 1>
           %n = arith.index_cast %j : index to i64
           %x = arith.sitofp %n : i64 to f64
           %s = math.fma %v, %x, %sum : f64
           sparse_tensor.yield %s : f64
         }}
         sparse_tensor.yield %total : f64
-      }}""".replace("%at", "%it"),
+      }}""",
     )
     A = matrix() * [[1], [0], [1], [1]]
     visited = 4 if name == "csr" else A.any(1).sum()
@@ -163,7 +168,8 @@ def test_coiterate(mode):
       %none = tensor.empty(%n) : {type}
       %x = sparse_tensor.extract_iteration_space %a lvls = 0 : {type} -> {space}
       %y = sparse_tensor.extract_iteration_space %b lvls = 0 : {type} -> {space}
-      %made = sparse_tensor.coiterate (%x, %y) at(%i) iter_args(%t = %none) : ({space}, {space}) -> {type}
+      %made = sparse_tensor.coiterate (%x, %y) at(%i) iter_args(%t = %none)
+          : ({space}, {space}) -> {type}
       case %p, _ {{
         %v = sparse_tensor.extract_value %a at %p : {at}
         %u = tensor.insert %v into %t[%i] : {type}
@@ -197,9 +203,8 @@ def test_an_insertion_replaces_an_entry():
 CUBE = encoding("i : compressed, k : compressed, j : compressed", "i, j, k")
 REARRANGEMENTS = {
     f"tensor.collapse_shape %A [[0, 1]] : TYPE into tensor<24xf64, {VECTOR}>": np.ravel,
-    f"tensor.expand_shape %A [[0], [1, 2]] output_shape [4, 2, 3] : TYPE into tensor<4x2x3xf64, {CUBE}>": lambda a: (
-        a.reshape(4, 2, 3)
-    ),
+    f"tensor.expand_shape %A [[0], [1, 2]] output_shape [4, 2, 3]"
+    f" : TYPE into tensor<4x2x3xf64, {CUBE}>": lambda a: a.reshape(4, 2, 3),
     f"tensor.reshape %A(%shape) : (TYPE, tensor<3xi32>) -> tensor<3x1x8xf64, {CUBE}>": lambda a: (
         a.reshape(3, 1, 8)
     ),
@@ -234,7 +239,8 @@ def test_huge_shapes_are_never_made_dense():
         f"""
       %c = arith.constant sparse<[[{n - 1}, 6]], [2.0]> : tensor<{n}x{n}xf32>
       %A = sparse_tensor.convert %c : tensor<{n}x{n}xf32> to {type}
-      %r = tensor.expand_shape %A [[0], [1, 2]] output_shape [{n}, {n // 4}, 4] : {type} into {result}""",
+      %r = tensor.expand_shape %A [[0], [1, 2]] output_shape [{n}, {n // 4}, 4]
+          : {type} into {result}""",
     )
     buffers = f().buffers
     assert [buffers[f"coordinates{level}"].tolist() for level in range(3)] == [[n - 1], [2], [1]]
@@ -245,7 +251,8 @@ def test_batches_have_buffers_of_their_own():
     kinds = "(tensor<2x2xi32>, tensor<2x3xi32>), tensor<2x3xf64>"
     module = ss.mlir.compile(
         f"""
-    func.func @f(%p: tensor<2x2xi32>, %c: tensor<2x3xi32>, %v: tensor<2x3xf64>) -> ({type}, memref<2x?xindex>) {{
+    func.func @f(%p: tensor<2x2xi32>, %c: tensor<2x3xi32>, %v: tensor<2x3xf64>)
+        -> ({type}, memref<2x?xindex>) {{
       %t = sparse_tensor.assemble (%p, %c), %v : {kinds} to {type}
       %back = sparse_tensor.positions %t {{level = 1 : index}} : {type} to memref<2x?xindex>
       return %t, %back : {type}, memref<2x?xindex>
@@ -256,7 +263,7 @@ def test_batches_have_buffers_of_their_own():
     assert tensor.to_numpy().tolist() == [[1, 0, 0, 0, 2], [0, 0, 3, 0, 0]]
     assert positions.tolist() == [[0, 2], [0, 1]]
     for bad in ([[0, 3], [0, 1]], [[0, 2], [0, 4]], [[2, 0], [0, 1]], [[0, -1], [0, 1]]):
-        with pytest.raises(ss.SparsumError, match=r":3:\d+: error: invalid buffers"):
+        with pytest.raises(ss.SparsumError, match=r":4:\d+: error: invalid buffers"):
             module.f(bad, [[0, 4, 77], [2, 77, 77]], values)
 
 

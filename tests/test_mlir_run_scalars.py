@@ -83,6 +83,7 @@ INTEGER = {
     "math.ctpop %a": lambda a, b, x, y, w: x.bit_count(),
     "math.ipowi %a, %b": lambda a, b, x, y, w: pow(a, abs(b), 2**w) * (b >= 0 or abs(a) == 1),
 }
+HIGH_HALVES = {"mulsi": lambda a, b, x, y, w: a * b >> w, "mului": lambda a, b, x, y, w: x * y >> w}
 
 
 @pytest.mark.parametrize("width", [1, 8, 32, 64])
@@ -91,10 +92,7 @@ def test_integers_wrap_and_never_trap(width):
     numbers = {n for n in (0, 1, -1, 3, -7, least, -least - 1) if least <= n < -least}
     points = list(itertools.product(numbers, repeat=2))
     rules = {f"{line} : {type}": rule for line, rule in INTEGER.items()}
-    for name, high in {
-        "mulsi": lambda a, b, x, y, w: a * b >> w,
-        "mului": lambda a, b, x, y, w: x * y >> w,
-    }.items():
+    for name, high in HIGH_HALVES.items():
         both = f"arith.addi %a, %b : {type}\n%{name}:2 = arith.{name}_extended %a, %b : {type}"
         rules[both] = INTEGER["arith.addi %a, %b"]
         rules[f"arith.ori %{name}#1, %{name}#1 : {type}"] = high

@@ -75,7 +75,8 @@ func.func @main() {
   }
   vector.print %total : i32
 
-  %f = call @factorial(%ten) : (i64) -> i64
+  %factorial = func.constant @factorial : (i64) -> i64
+  %f = func.call_indirect %factorial(%ten) : (i64) -> i64
   vector.print %f : i64
 
   %r = scf.parallel (%i, %j) = (%c0, %c1) to (%c3, %c7) step (%c1, %c2) init (%c0) -> index {

@@ -37,6 +37,17 @@ def _callee(op: Operation) -> Operation:
     return symbol(op, setting(op, "callee"))
 
 
+@handles("func.constant")
+def _function(m: Machine, op: Operation) -> Operation:
+    return symbol(op, setting(op, "value"))
+
+
+@handles("func.call_indirect")
+def _call_indirect(m: Machine, op: Operation, function: Operation, *args: Value) -> Values:
+    m.require(function.regions[0].blocks, "only a function with a body can be called by value")
+    return list(m.call(function, args))
+
+
 @handles("cf.br")
 def _jump(m: Machine, op: Operation, *args: Value) -> Jump:
     return Jump(op.successors[0], args)

@@ -74,9 +74,8 @@ class Insertions:
             return layout.empty(self.format, self.element, self.shape)
         coordinates, values = self.coordinates[:, :count], self.values[:count]
         rows = [coordinates[axis] for axis in self.format.order]
-        if not any(level.nonunique for level in self.format.levels) and not entries.are_sorted(
-            rows
-        ):
+        unique = not any(level.nonunique for level in self.format.levels)
+        if unique and not entries.are_sorted(rows):
             # Of the insertions at one place, the last replaces the others.
             order = np.lexsort(rows[::-1])
             kept = order[np.append(np.diff(coordinates[:, order]).any(0), True)]
@@ -118,12 +117,7 @@ _TAKERS = {
     "sparse_tensor.foreach": slice(1, None),
     "sparse_tensor.compress": slice(4, 5),
 }
-_MEASURERS = (
-    "tensor.dim",
-    "sparse_tensor.lvl",
-    "sparse_tensor.expand",
-    "bufferization.dealloc_tensor",
-)
+_MEASURERS = ("tensor.dim", "sparse_tensor.lvl", "sparse_tensor.expand")
 _RUNS_ONCE = ("scf.if", "scf.index_switch", "scf.execute_region", "memref.alloca_scope")
 
 

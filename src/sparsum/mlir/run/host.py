@@ -41,7 +41,8 @@ from sparsum.runtime import memory
 from sparsum.scalar.dtypes import INDEX, Array
 
 # The host runs about so many operations in the time that it takes to compile a loop.
-patience = ContextVar("patience", default=1000)
+_COMPILING = 1000
+patience = ContextVar("patience", default=_COMPILING)
 
 
 @dataclass
@@ -131,7 +132,7 @@ class Host(Machine):
     def loop(self, op: Operation, handler: Handler, args: Values, trips: Value) -> Values:
         history: _History = self.program.note(_history, op)
         known = history.size is not None and trips is not None
-        history.spent += int(trips) * ((history.size or 0) + 1) if known else 1000
+        history.spent += int(trips) * ((history.size or 0) + 1) if known else _COMPILING
         if history.traceable and history.spent >= patience.get():
             args, carried = list(args), drafts.taken(op)
             for number, type in enumerate(op.operand_types):
@@ -145,8 +146,7 @@ class Host(Machine):
                 return native(self, args) or []
             except Untraceable:
                 history.traceable = False
-        results = handler(self, op, *args)
-        return list(results)
+        return list(handler(self, op, *args))
 
     def compute(self, op: Operation, args: Values) -> Values:
         results: Values = self.program.note(scalars.evaluator, op)(args)

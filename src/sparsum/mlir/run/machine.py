@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, VectorType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import SymbolTable
 
@@ -27,6 +27,7 @@ H = TypeVar("H", bound=Handler)
 
 # NumPy raises the built-in ones for operands that do not fit together.
 FAULTS = (SparsumError, OSError, MemoryError, ValueError, IndexError, TypeError, OverflowError)
+_MOST_LANES = 2**20
 READ_ONLY = "this memref is read-only: it belongs to a constant, a tensor or a read-only array"
 
 
@@ -84,6 +85,11 @@ class Program:
 
 
 def _steps(block: Block) -> list[Step]:
+    for op in block.ops:
+        if any(
+            isinstance(t, VectorType) and t.element_count() > _MOST_LANES for t in op.result_types
+        ):
+            raise error_at(op, f"a vector can have at most {_MOST_LANES:,} lanes")
     return [Step(op, *handler_of(op), tuple(uses_of(op))) for op in block.ops]
 
 

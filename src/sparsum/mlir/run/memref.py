@@ -25,6 +25,11 @@ def _reallocate(m: Machine, op: Operation, old: Array, *size: Value) -> Value:
     return new
 
 
+@handles("memref.dealloc", traceable=True)
+def _release(m: Machine, op: Operation, _: Value) -> None:
+    """Memory is freed when nothing refers to it, so no use after this can do harm."""
+
+
 @handles("memref.load", traceable=True)
 def _load(m: Machine, op: Operation, buffer: Value, *indices: Value) -> Value:
     return m.load(buffer, indices, op.result_types[0])
@@ -40,7 +45,13 @@ def _copy(m: Machine, op: Operation, source: Array, target: Array) -> None:
     assign(target, source)
 
 
-@handles("memref.cast", "memref.assume_alignment", "memref.memory_space_cast", traceable=True)
+@handles(
+    "memref.cast",
+    "memref.assume_alignment",
+    "memref.memory_space_cast",
+    "vector.type_cast",
+    traceable=True,
+)
 def _cast(m: Machine, op: Operation, buffer: Value) -> Values:
     for type in op.result_types:
         shapes.check_cast(m, buffer, type)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute, Operation
+from xdsl.rewriter import Rewriter
 
 from sparsum.array.tensor import data_of, wrap
 from sparsum.eager import conversions, importing
@@ -43,6 +44,10 @@ class Module:
         if not isinstance(text, str):
             raise UnsupportedTypeError(f"MLIR text is a str, not a {type(text).__name__}")
         module = syntax.parse(text, name)
+        # A tensor is freed after its last use, and a release would only count as a later one.
+        for op in list(module.walk()):
+            if op.name == "bufferization.dealloc_tensor":
+                Rewriter.erase_op(op)
         kernels.fuse(module)
         self._name, program = name, Program(module)
         defined = (op for op in module.walk() if op.name == "func.func" and op.regions[0].blocks)

@@ -95,7 +95,8 @@ def listed(constant: Operation, order: Sequence[int]) -> tuple[Array, Array]:
 
 
 def _from_listing(constant: Operation, type: Attribute) -> Result:
-    coordinates, given = listed(constant, format.order if (format := format_of(type)) else ())
+    format = format_of(type)
+    coordinates, given = listed(constant, format.order if format else ())
     return from_entries((list(coordinates), given), shape_of(constant.result_types[0]), type)
 
 

@@ -208,11 +208,6 @@ def _reshape(m: Machine, op: Operation, source: Value, *dynamic: Value) -> Value
     return sparse.as_type(source.reshape(shape), old, new)
 
 
-@handles("bufferization.dealloc_tensor", "memref.dealloc", traceable=True)
-def _release(m: Machine, op: Operation, _: Value) -> None:
-    """Memory is freed when nothing refers to it, so no use after this can do harm."""
-
-
 @handles("bufferization.to_buffer", "bufferization.to_tensor", "bufferization.clone")
 def _rebuffer(m: Machine, op: Operation, source: Value) -> Value:
     array = conversions.dense(source, source.dtype)
