@@ -28,6 +28,7 @@ from sparsum.mlir.run.machine import (
     Handler,
     Machine,
     Step,
+    Test,
     Untraceable,
     Value,
     Values,
@@ -108,12 +109,7 @@ class Host(Machine):
             carried = body(np.int64(number), carried)
         return carried
 
-    def repeat(
-        self,
-        carried: Values,
-        test: Callable[[Values], tuple[Value, Values]],
-        body: Callable[[Values], Values],
-    ) -> Values:
+    def repeat(self, carried: Values, test: Test, body: Callable[[Values], Values]) -> Values:
         while True:
             goes_on, carried = test(carried)
             if not goes_on:

@@ -23,6 +23,7 @@ Value: TypeAlias = Any
 Values: TypeAlias = Sequence[Value]
 Frame: TypeAlias = dict[SSAValue, Value]
 Handler: TypeAlias = Callable[..., Value]
+Test: TypeAlias = Callable[[Values], tuple[Value, Values]]
 H = TypeVar("H", bound=Handler)
 
 # NumPy raises the built-in ones for operands that do not fit together.
@@ -191,12 +192,7 @@ class Machine(ABC):
     ) -> Values: ...
 
     @abstractmethod
-    def repeat(
-        self,
-        carried: Values,
-        test: Callable[[Values], tuple[Value, Values]],
-        body: Callable[[Values], Values],
-    ) -> Values:
+    def repeat(self, carried: Values, test: Test, body: Callable[[Values], Values]) -> Values:
         """`test` says whether to go on, and gives the values for `body` or for the result."""
 
     @abstractmethod

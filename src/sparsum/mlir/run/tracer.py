@@ -26,7 +26,16 @@ from sparsum.lower.values import Values as Elements
 from sparsum.mlir import scalars
 from sparsum.mlir.run.attributes import element_of, lanes_of, shape_of
 from sparsum.mlir.run.drafts import Draft, Use
-from sparsum.mlir.run.machine import READ_ONLY, Handler, Machine, Step, Untraceable, Value, Values
+from sparsum.mlir.run.machine import (
+    READ_ONLY,
+    Handler,
+    Machine,
+    Step,
+    Test,
+    Untraceable,
+    Value,
+    Values,
+)
 from sparsum.scalar.dtypes import INDEX, Array, DType
 
 # Limits on the code for one loop, and on each of its buffers on the stack.
@@ -130,12 +139,7 @@ class Tracer(Machine):
             variables.assign(body(number, variables.current()))
         return variables.current()
 
-    def repeat(
-        self,
-        carried: Values,
-        test: Callable[[Values], tuple[Value, Values]],
-        body: Callable[[Values], Values],
-    ) -> Values:
+    def repeat(self, carried: Values, test: Test, body: Callable[[Values], Values]) -> Values:
         variables = Variables(carried)
         variables.assign(carried)
         with ir.trace() as testing:
