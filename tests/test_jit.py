@@ -352,3 +352,106 @@ def test_declared_algebra_skips_absent_entries(large):
     np.testing.assert_allclose(norm.reduce(a, 1).to_numpy(), np.sqrt((s * s).sum(1)))
     harmonic = ss.operator(lambda a, b: np.where(a + b != 0, 2 * a * b / (a + b), 0), absorbing=0)
     assert harmonic(a, a.T).nnz == (s * s.T).nnz
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i8", "u8", "f8"])
+def test_kernels_divide_and_shift_as_numpy_does(dtype):
+    edges = [np.iinfo(dtype).min, np.iinfo(dtype).max] if dtype != "f8" else [np.inf, 0.5]
+    numbers = np.append(np.array([-7, -1, 0, 1, 2, 7, 64]).astype(dtype), np.array(edges, dtype))
+    a, b = np.meshgrid(numbers, numbers)
+    for ufunc in (
+        np.remainder,
+        np.floor_divide,
+        *[np.left_shift, np.right_shift] * (dtype != "f8"),
+    ):
+        with np.errstate(all="ignore"):
+            assert_same(ss.jit(lambda a, b, f=ufunc: f(+a, b))(a, b), ufunc(a, b))
+
+
+def test_an_operator_means_what_it_does_in_numpy():
+    numbers, counts = (M - 2).astype(int), np.full((3, 3), 3, "i1")
+    for function in (lambda a, n: a // n + a % n + (n << 6), lambda a, n: np.logaddexp(a, 2.0**a)):
+        result = ss.operator(functools.partial(function))(ss.asarray(numbers, format="csr"), counts)
+        assert_same(result, function(numbers, counts))
+    halving = ss.operator(lambda out, x: out / 2 + x)
+    assert halving.reduce(ss.asarray([1, 0, 1], format="csf"), initial=0.5).item() == 1.3125
+    with pytest.raises(TypeError, match=r"np\.where"):
+        ss.operator(lambda a, b: a if a > b else b)(csr(M), csr(M))
+
+
+def test_an_array_is_read_as_it_was_when_it_was_used():
+    def program(a):
+        scale = np.ones(3)
+        first = a @ scale
+        scale *= 10
+        return first + a @ scale
+
+    assert_same(ss.jit(program)(csr(M)), program(M))
+
+
+def test_arguments_change_in_place_under_jit():
+    def step(a, x, y):
+        y += a @ x
+        x *= 2
+        a *= 3
+
+    a, x, y = csr(M), np.ones(3), np.ones(3)
+    ss.jit(step)(a, x, y)
+    assert (x.tolist(), y.tolist(), a.tolist()) == ([2, 2, 2], [4, 1, 8], (3 * M).tolist())
+
+    def through_a_view(x):
+        tail = x[1:]
+        tail += 1
+
+    with pytest.raises(TypeError, match="view"):
+        ss.jit(through_a_view)(x)
+
+
+def test_what_jit_cannot_fuse_it_computes():
+    def program(a, x):
+        return np.cumsum(a @ x) + (ss.asarray(a * 2, format="csc") @ x).max(initial=100)
+
+    assert_same(ss.jit(program)(csr(M), np.ones(3)), np.cumsum(M.sum(1)) + 100)
+    with pytest.raises(TypeError, match="cumsum"):
+        ss.jit(np.cumsum)(csr(M))
+
+
+@pytest.mark.parametrize("ufunc", [np.logical_xor, np.bitwise_xor, np.bitwise_and, np.bitwise_or])
+def test_bitwise_reductions(ufunc):
+    array = M.astype(int) + 3
+    assert_same(
+        ufunc.reduce(ss.asarray(array, format="csr", fill_value=3), 1), ufunc.reduce(array, 1)
+    )
+
+
+def test_skipping_a_fill_cancels_nothing():
+    n = 1000
+    x = np.random.default_rng(0).random(n)
+    x[0] = 1e20
+    a = np.exp(ss.from_coords([range(n), [0] * n], np.full(n, -100.0), (n, n)))
+    for product in (a @ x, ss.jit(lambda a, x: (a * x).sum(1))(a, x)):
+        np.testing.assert_allclose(product, a.to_numpy() @ x, rtol=1e-13)
+
+
+def test_no_plan_is_as_large_as_the_shape(large):
+    a, s, u, v = large
+    rows, columns = s.tocoo().coords
+    x, sampled = u[:, 0], np.einsum("ek,ek->e", u[rows], v[columns])
+    programs = {
+        lambda a, u, v: (u @ v.T) @ u[:, 0]: u @ (v.T @ x),
+        lambda a, u, v: (u @ v.T).sum(): u.sum(0) @ v.sum(0),
+        lambda a, u, v: ((a + 1) * u[:, 0]).sum(1): s @ x + x.sum(),
+        lambda a, u, v: (a * (1 + np.logaddexp(u @ v.T, 1))).sum(): (
+            s.data * (1 + np.logaddexp(sampled, 1))
+        ).sum(),
+        lambda a, u, v: (a * (u[:, None] + v).max(-1)).sum(): (
+            s.data * (u[rows] + v[columns]).max(1)
+        ).sum(),
+    }
+    for program, expected in programs.items():
+        np.testing.assert_allclose(ss.jit(program)(a, u, v), expected)
+    assert "refused" in ss.jit(lambda a, u: a + u[:, 0] * u[:, :1]).explain(a, u)
+
+
+def test_work_on_a_repeated_array_is_done_once():
+    assert "exp" not in ss.jit(lambda a, x: a @ np.exp(x)).explain(csr(M), np.ones((3, 4)))

@@ -198,3 +198,15 @@ def test_threads_on_a_sum_need_a_race_strategy():
 def test_mistakes_in_notation(text, words):
     with pytest.raises(ValueError, match=words):
         ss.kernel(text)(A=M)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        "precompute(B(j,k)*x(k),j,jw),unroll(jw,2)",
+        "split(i,i0,i1,2),bound(i1,inner,2,MaxExact),bound(i0,outer,2,MaxExact)",
+    ],
+)
+def test_schedules_as_taco_users_write_them(schedule):
+    chain = ss.kernel("y(i) = A(i,j) * B(j,k) * x(k)", formats={"A": "csr"}, schedule=schedule)
+    assert_same(chain(A=M, B=M, x=M[2]), M @ M @ M[2])

@@ -17,7 +17,7 @@ from sparsum.backend import c, llvm, machine, mlir
 from sparsum.backend.target import Target, host
 from sparsum.errors import ArgumentError
 from sparsum.formats.format import Format
-from sparsum.formats.maps import Digit
+from sparsum.formats.maps import Digit, dimensions_of, extent_of
 from sparsum.formats.storage import Data, Storage, type_of
 from sparsum.formats.types import PositionsOverflow, SparseType
 from sparsum.graph.nodes import PINNED, Definition, Index, operand_name
@@ -181,12 +181,9 @@ class Program:
 
 
 def _check_bounds(schedule: Schedule | None, extents: Mapping[Index, int]) -> None:
-    for index, command in schedule.bounds if schedule else ():
-        extent, size = extents.get(index), command.number(2)
-        if extent is not None and (
-            extent > size or (extent < size and command.args[3] == "MaxExact")
-        ):
-            command.refuse(f"{index} goes to {extent}")
+    for loop, command in schedule.bounds if schedule else ():
+        if extents.keys() >= {*dimensions_of(loop)}:
+            command.check_bound(extent_of(loop, extents.__getitem__))
 
 
 def _ragged(

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from sparsum import loops as ir
 from sparsum.array.numpy_like import Axes, axes_of
 from sparsum.array.tensor import Result, compute
-from sparsum.errors import ArgumentError
+from sparsum.array.tracing import traced
+from sparsum.errors import ArgumentError, TracingError, UnsupportedTypeError
 from sparsum.lazy import elementwise, reductions
 from sparsum.lazy.base import Constant, Lazy, same_value
+from sparsum.scalar.dtypes import DType
 from sparsum.scalar.operators import Operator
 
 
@@ -29,12 +32,12 @@ class Function:
         idempotent: bool,
     ) -> None:
         self.function, self.absorbing, self.idempotent = function, absorbing, idempotent
+        name = getattr(function, "__name__", "operator")
         self.op = Operator(
-            function.__name__, identity=identity, expand=function, reorderable=reorderable
+            name, identity=identity, expand=traced(function), reorderable=reorderable
         )
-        self._starting_from = cache(
-            lambda start: replace(self.op, identity=start, reorderable=False)
-        )
+        self._in_order = cache(self._in_order_op)
+        self._is_native = cache(self._traces)
 
     def __call__(self, *operands: Any) -> Result:
         return compute(self._apply, operands)
@@ -47,32 +50,54 @@ class Function:
         """
         return compute(lambda lazy: self._reduce(lazy, axes_of(axis, lazy.ndim), initial), [x])
 
-    def _apply(self, *args: Lazy) -> Lazy:
-        typed = [elementwise.cast(arg, elementwise.promoted(args)) for arg in args]
+    def _traces(self, *dtypes: DType) -> bool:
+        """Whether a kernel has everything that the function calls."""
+        try:
+            with ir.trace():
+                traced(self.function)(*(ir.var("x", ir.const(1, dtype)) for dtype in dtypes))
+        except TracingError:
+            raise
+        except UnsupportedTypeError:
+            return False
+        return True
+
+    def _result_type(self, *args: Any) -> DType:
+        """`args` are dtypes or numbers."""
         with np.errstate(all="ignore"):
-            dtype = np.asarray(self.function(*(np.ones(1, arg.dtype) for arg in typed))).dtype
+            examples = (np.ones(1, arg) if isinstance(arg, np.dtype) else arg for arg in args)
+            return np.asarray(self.function(*examples)).dtype
+
+    def _apply(self, *args: Lazy) -> Lazy:
+        common = elementwise.promoted(args)
+        typed = [elementwise.cast(a, common) if getattr(a, "weak", None) else a for a in args]
+        op = self.op if self._is_native(*(arg.computes_in for arg in typed)) else None
         absorbs = [
             n
             for n, a in enumerate(typed)
             if a.is_sparse and self.absorbing is not None and a.fill == self.absorbing
         ]
-        return elementwise.made(
-            self.function, self.op, typed, dtype, dict.fromkeys(absorbs, self.absorbing)
-        )
+        dtype = self._result_type(*(arg.dtype for arg in typed))
+        absorbing = dict.fromkeys(absorbs, self.absorbing)
+        return elementwise.made(self.function, op, typed, dtype, absorbing)
 
     def _reduce(self, x: Lazy, axes: tuple[int, ...], initial: Any) -> Lazy:
-        identity = self.op.identity
-        if initial is None and identity is None:
+        start = self.op.identity if initial is None else initial
+        if start is None:
             raise ArgumentError(f"{self.op} has no identity, so reduce() needs initial=")
-        if not self.op.reorderable or identity is None:
-            if len(axes) != 1:
-                raise ArgumentError(
-                    f"{self.op} cannot be reordered, so it reduces one axis at a time"
-                )
-            op = self._starting_from(identity if initial is None else initial)
-            return reductions.Stored(op, elementwise.Everywhere(x), axes)
-        result = self._in_any_order(x, axes)
-        return result if initial is None else self._apply(Constant(x.dtype.type(initial)), result)
+        dtype = self._result_type(self._result_type(start, x.dtype), x.dtype)
+        if self.op.reorderable and self.op.identity is not None:
+            result = self._in_any_order(elementwise.cast(x, dtype), axes)
+            return result if initial is None else self._apply(Constant(dtype.type(start)), result)
+        if len(axes) != 1:
+            raise ArgumentError(f"{self.op} cannot be reordered, so it reduces one axis at a time")
+        # A kernel keeps the running value and the elements in one type, which must hold both.
+        both = elementwise.cast(x, np.result_type(dtype, x.dtype, start))
+        op = self._in_order(both.computes_in.type(start).item(), dtype, x.computes_in)
+        return elementwise.cast(reductions.Stored(op, elementwise.Everywhere(both), axes), dtype)
+
+    def _in_order_op(self, start: Any, running: DType, element: DType) -> Operator:
+        step = traced(lambda out, x: self.function(out.astype(running), x.astype(element)))
+        return replace(self.op, identity=start, expand=step, reorderable=False)
 
     def _in_any_order(self, x: Lazy, axes: tuple[int, ...]) -> Lazy:
         if not x.is_sparse or same_value(x.fill, self.op.identity):

@@ -61,7 +61,10 @@ def asarray(
         format = format or _optional(os.environ.get("SPARSUM_DEFAULT_FORMAT") or None)
         source = Tensor(importing.dense_array(obj, element))
     if source.is_traced:
-        return source if element is None else source.astype(element)
+        if format is None and fill_value is None:
+            return source if element is None else source.astype(element)
+        stored = Tensor(source._stored, fill=source._fill)
+        return Tensor(lazy_of(asarray(stored, dtype=element, format=format, fill_value=fill_value)))
     element = source.element_type if element is None else element
     fill = as_fill(
         source._fill or 0 if fill_value is None else fill_value,

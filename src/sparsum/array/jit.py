@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.array.tensor import Tensor, lazy_of, settle
+from sparsum.array import functions
+from sparsum.array.tensor import Tensor, deliver, lazy_of, settle
 from sparsum.eager import dispatch, explain, scipy_arrays
+from sparsum.errors import OutOfMemoryError
 from sparsum.formats.format import FormatLike, as_format
 
 
@@ -26,7 +28,10 @@ class Explained(ABC):
         It makes the call, since each kernel is planned for the true sizes of those before it.
         """
         with dispatch.recording() as launches:
-            self(*args, **kwargs)
+            try:
+                self(*args, **kwargs)
+            except OutOfMemoryError as error:
+                return f"{explain.describe(launches)}\n\nrefused: {error}"
         return explain.describe(launches)
 
     def source(self, /, *args: Any, stage: str = "loops", **kwargs: Any) -> str:
@@ -51,14 +56,22 @@ class Jitted(Explained):
         _map(leaves.append, (args, kwargs))
         if any(isinstance(leaf, Tensor) and leaf.is_traced for leaf in leaves):
             return self._function(*args, **kwargs)  # Inside another, it is simply part of that.
-        args, kwargs = _map(_stand_in, (args, kwargs))
+        tensors = {id(leaf): leaf for leaf in leaves if _is_tensor(leaf)}
+        given = {key: lazy_of(leaf) for key, leaf in tensors.items()}
+        stand_ins = {key: Tensor(lazy) for key, lazy in given.items()}
+        args, kwargs = _map(lambda leaf: stand_ins.get(id(leaf), leaf), (args, kwargs))
 
         def result(value: Any) -> Any:
             if not (isinstance(value, Tensor) and value.is_traced):
                 return value
-            return settle(lazy_of(value), leaves, format=self._format)
+            return settle(lazy_of(value), leaves, format=self._format if value.ndim else None)
 
-        return _map(result, self._function(*args, **kwargs))
+        results = _map(result, self._function(*args, **kwargs))
+        # Every new value is complete before any argument is overwritten.
+        changed = {key: t for key, t in stand_ins.items() if t._data is not given[key]}
+        for key, value in [(key, settle(lazy_of(t), leaves)) for key, t in changed.items()]:
+            deliver(functions.asarray(value), (), out=tensors[key])
+        return results
 
     def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
         return self if instance is None else partial(self, instance)
@@ -69,9 +82,8 @@ def jit(function: Callable[..., Any] | None = None, /, *, format: FormatLike | N
     return partial(jit, format=format) if function is None else Jitted(function, format)
 
 
-def _stand_in(value: Any) -> Any:
-    is_tensor = isinstance(value, Tensor | np.ndarray) or scipy_arrays.is_scipy(value)
-    return Tensor(lazy_of(value)) if is_tensor else value
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray) or scipy_arrays.is_scipy(value)
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from sparsum.eager import arithmetic
+from sparsum.eager import arithmetic, importing
 from sparsum.elements.element import compute_type, numpy_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, AxisError, UnsupportedTypeError
@@ -17,6 +17,7 @@ from sparsum.lazy import reductions, searching, structure
 from sparsum.lazy.base import Constant, Lazy
 from sparsum.lazy.elementwise import apply, cast
 from sparsum.scalar.dtypes import BOOL, FLOAT64
+from sparsum.scalar.ufuncs import LOGICAL
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -32,13 +33,26 @@ def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
         raise UnsupportedTypeError(f"axes must be integers, not {axes!r}") from None
 
 
-def reduce(ufunc: np.ufunc, x: Lazy, axis: Axes, dtype: ElementLike | None, keepdims: bool) -> Lazy:
-    if ufunc in (np.logical_and, np.logical_or):
-        ufunc, dtype = np.bitwise_and if ufunc is np.logical_and else np.bitwise_or, BOOL
+def reduce(
+    ufunc: np.ufunc,
+    x: Lazy,
+    axis: Axes,
+    dtype: ElementLike | None,
+    keepdims: bool,
+    initial: Any = None,
+) -> Lazy:
+    if ufunc in LOGICAL:
+        ufunc, dtype = LOGICAL[ufunc], BOOL
     if dtype is None:
         dtype = arithmetic.sum_type(x.dtype) if ufunc in (np.add, np.multiply) else x.dtype
     axes = axes_of(axis, x.ndim)
-    result = reductions.reduce(ufunc, cast(x, numpy_type(as_element(dtype))), axes)
+    x = cast(x, numpy_type(as_element(dtype)))
+    if initial is None:
+        result = reductions.reduce(ufunc, x, axes)
+    else:
+        kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+        result = Constant(importing.dense_array(initial, x.dtype)[()], kept)
+        result = apply(ufunc, result, reductions.reduce(ufunc, x, axes)) if x.size else result
     return structure.with_new_axes(result, axes) if keepdims else result
 
 
@@ -59,4 +73,4 @@ def position(ufunc: np.ufunc, x: Lazy, axis: int | None, keepdims: bool) -> Lazy
     return structure.with_new_axes(result, axes) if keepdims else result
 
 
-REDUCING = (np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or)
+REDUCING = (np.add, np.multiply, np.minimum, np.maximum, *LOGICAL, *LOGICAL.values())

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -42,7 +43,7 @@ from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.lazy import elementwise, reductions, structure
-from sparsum.lazy.base import Constant, Lazy, Leaf, positive_zero
+from sparsum.lazy.base import Constant, Lazy, Leaf, View, positive_zero
 from sparsum.runtime import memory
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import Array, DType
@@ -55,8 +56,16 @@ _DIRECT = {np.add: ops.ADD, np.subtract: ops.SUBTRACT, np.multiply: ops.MULTIPLY
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Result]:
-    def method(self: Tensor, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Result:
-        return compute(lambda x: numpy_like.reduce(ufunc, x, axis, None, keepdims), [self], out)
+    def method(
+        self: Tensor,
+        axis: Axes = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+    ) -> Result:
+        return compute(
+            lambda x: numpy_like.reduce(ufunc, x, axis, None, keepdims, initial), [self], out
+        )
 
     return method
 
@@ -78,7 +87,7 @@ class Tensor(NDArrayOperatorsMixin):
     point its handle at new buffers. Inside `jit`, it is a handle on an expression.
     """
 
-    __slots__ = ("__weakref__", "_data", "_dense_format", "_fill")
+    __slots__ = ("__weakref__", "_data", "_dense_format", "_fill", "_views")
     __array_priority__ = 100.0
     __hash__ = None  # type: ignore[assignment]
 
@@ -89,7 +98,11 @@ class Tensor(NDArrayOperatorsMixin):
         self, data: Content | Lazy, dense_format: Format = DENSE, fill: Any = None
     ) -> None:
         self._data, self._dense_format = data, dense_format
-        self._fill = fill if fill is not None and fill != 0 and is_sparse(self._stored) else None
+        self._views: WeakValueDictionary[int, Tensor] | None = None
+        if isinstance(data, Lazy):
+            self._fill = data.fill if data.is_sparse and data.fill != 0 else None
+        else:
+            self._fill = fill if fill is not None and fill != 0 and is_sparse(data) else None
 
     @property
     def is_traced(self) -> bool:
@@ -97,12 +110,8 @@ class Tensor(NDArrayOperatorsMixin):
 
     @property
     def _stored(self) -> Content:
-        if isinstance(self._data, Lazy):
-            raise TracingError(
-                "inside jit, a tensor has no values or storage yet: use np.where in place of a "
-                "branch on data, or return the tensor and look at it outside"
-            )
-        return self._data
+        """Inside `jit`, what needs storage has the expression so far computed."""
+        return self._data.evaluated().content if isinstance(self._data, Lazy) else self._data
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -157,7 +166,8 @@ class Tensor(NDArrayOperatorsMixin):
 
     def asformat(self, format: FormatLike) -> Tensor:
         """The same tensor in another format. From a dense last level, the fill is dropped."""
-        return converted(self, as_format(format), self.element_type, self._fill)
+        result = converted(self, as_format(format), self.element_type, self._fill)
+        return Tensor(lazy_of(result)) if self.is_traced else result
 
     def astype(self, dtype: ElementLike) -> Tensor:
         element = as_element(dtype)
@@ -176,7 +186,9 @@ class Tensor(NDArrayOperatorsMixin):
     def to_numpy(self) -> Array:
         """A new dense array."""
         dense = Leaf(self._stored, self._fill or 0).to_numpy()
-        return values.cast(dense, self.dtype, copy=dense is self._data or not dense.flags.writeable)
+        return values.cast(
+            dense, self.dtype, copy=dense is self._stored or not dense.flags.writeable
+        )
 
     def to_scipy(self) -> Any:
         """A new SciPy sparse array: CSR, CSC, BSR or DIA for those formats, and otherwise COO."""
@@ -202,6 +214,11 @@ class Tensor(NDArrayOperatorsMixin):
 
     def item(self) -> Any:
         """The only element, as a Python object."""
+        if self.is_traced:
+            raise TracingError(
+                "inside jit, a tensor cannot become a Python value: use np.where in place of a "
+                "branch on data, or return the tensor and look at it outside"
+            )
         if self.size != 1:
             raise ShapeError(f"a tensor of shape {self.shape} is not a single number")
         return np.array(self.tolist(), object).item()
@@ -248,7 +265,7 @@ class Tensor(NDArrayOperatorsMixin):
         )
 
     def __format__(self, spec: str) -> str:
-        return str(self) if self.ndim else format(self.item(), spec)
+        return str(self) if self.ndim or self.is_traced else format(self.item(), spec)
 
     # Operations
 
@@ -284,7 +301,7 @@ class Tensor(NDArrayOperatorsMixin):
         if len(order := axes_of(given, self.ndim)) != self.ndim:
             raise ArgumentError(f"axes {given} must name each of {self.ndim} dimensions once")
         if isinstance(self._data, Lazy):
-            return Tensor(structure.transpose(self._data, order))
+            return _view_of(self, structure.transpose(self._data, order))
         return Tensor(self._data.transpose(order), DENSE, self._fill)
 
     def __getitem__(self, key: Any) -> Tensor:
@@ -354,14 +371,17 @@ class Tensor(NDArrayOperatorsMixin):
         if (
             method == "reduce"
             and ufunc in numpy_like.REDUCING
-            and options.keys() <= {"axis", "dtype", "keepdims"}
+            and options.keys() <= {"axis", "dtype", "keepdims", "initial"}
         ):
             axis, dtype, keepdims = (
                 options.get("axis", 0),
                 options.get("dtype"),
                 options.get("keepdims", False),
             )
-            return compute(lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims), inputs)
+            initial = options.get("initial")
+            return compute(
+                lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims, initial), inputs
+            )
         return _on_arrays(getattr(ufunc, method), inputs, options)
 
     def __array_function__(
@@ -378,6 +398,10 @@ def _on_arrays(function: Callable[..., Any], args: Any, options: dict[str, Any])
     def as_arrays(value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(as_arrays, value))
+        if isinstance(value, Tensor) and is_sparse(value._stored):
+            raise UnsupportedTypeError(
+                f"{function.__name__} is not available for a sparse tensor: call to_numpy() first"
+            )
         return np.asarray(value) if isinstance(value, Tensor) else value
 
     return function(*as_arrays(args), **{name: as_arrays(value) for name, value in options.items()})
@@ -401,7 +425,7 @@ def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
         return deliver(
             Tensor(dispatch.run(operations.elementwise, contents, _DIRECT[ufunc])), (), out
         )
-    lazies = list(map(lazy_of, operands))
+    lazies = lazies_of(operands)
     result = elementwise.apply(ufunc, *lazies)
     # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.
     stretched = result.has_sparse and any(
@@ -419,14 +443,19 @@ def compute(
     format: Format | None = None,
 ) -> Result:
     """The result of an expression: now, or inside `jit`, when it is needed."""
-    return settle(build(*map(lazy_of, operands)), operands, out, format)
+    return settle(build(*lazies_of(operands)), operands, out, format)
 
 
 def settle(
     lazy: Lazy, operands: Sequence[Any], out: Any = None, format: Format | None = None
 ) -> Result:
     if any(isinstance(operand, Tensor) and operand.is_traced for operand in operands):
-        return Tensor(lazy) if out is None else _assign(out, Tensor(lazy), "same_kind")
+        if out is not None:
+            return _assign(out, Tensor(lazy), "same_kind")
+        is_view = len(operands) == 1 and (
+            isinstance(lazy, View | structure.Strided | Leaf) or lazy is operands[0]._data
+        )
+        return _view_of(operands[0], lazy) if is_view else Tensor(lazy)
     content = lazy.evaluated().content if format is None else lazy.compute_as(format)
     if any(
         isinstance(o, np.ndarray)
@@ -437,6 +466,23 @@ def settle(
         content = values.cast(np.asarray(content), lazy.dtype, copy=True)
     tensor = Tensor(content, DENSE, lazy.fill)
     return deliver(tensor if format is None else tensor.asformat(format), operands, out)
+
+
+def _view_of(base: Tensor, lazy: Lazy) -> Tensor:
+    """Notes which traced tensors would share memory if they were arrays."""
+    view = Tensor(lazy)
+    if not lazy.is_sparse:
+        view._views = base._views = base._views or WeakValueDictionary({id(base): base})
+        view._views[id(view)] = view
+    return view
+
+
+def lazies_of(operands: Sequence[Any]) -> list[Lazy]:
+    """Beside a traced tensor, an array is read only later, by when it may have been changed."""
+    if any(isinstance(o, Tensor) and o.is_traced for o in operands):
+        mutable = (isinstance(o, np.ndarray) and o.flags.writeable for o in operands)
+        operands = [o.copy("K") if copy else o for o, copy in zip(operands, mutable, strict=True)]
+    return list(map(lazy_of, operands))
 
 
 def lazy_of(obj: Any) -> Lazy:
@@ -522,13 +568,22 @@ def _assign(out: Any, result: Tensor, casting: Any) -> Any:
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise UnsupportedTypeError(f"a result of {result.dtype} cannot be written to {out.dtype}")
     if result.is_traced and not (isinstance(out, Tensor) and out.is_traced):
-        raise TracingError("inside jit, only a traced tensor can be changed in place")
+        raise TracingError(
+            "inside jit, an array that is not an argument cannot be changed in place: "
+            "write y = y + x for y += x"
+        )
+    if isinstance(out, Tensor) and len(out._views or ()) > 1:
+        raise TracingError(
+            "inside jit, an array cannot be changed in place while a view shares its memory: "
+            "write y = y + x for y += x"
+        )
     if isinstance(out, np.ndarray):
         if not out.flags.writeable:
             raise ArgumentError("out is read-only")
         out[...] = Leaf(result._stored, result._fill or 0).to_numpy()
     elif out.is_traced:
-        out._data = elementwise.cast(lazy_of(result), out.dtype)
+        typed = Tensor(elementwise.cast(lazy_of(result), out.dtype))
+        out._data, out._fill = typed._data, typed._fill
     else:
         typed = result.astype(out.element_type).asformat(out.format)
         out._data, out._fill = typed._data, typed._fill

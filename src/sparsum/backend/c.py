@@ -50,7 +50,7 @@ _RESERVED = frozenset(
     """auto bool break case char const continue default do double else enum extern false float for
     goto if inline int long register restrict return short signed sizeof static struct switch true
     typedef union unsigned void volatile while arena failed take keep run fresh free memcpy memset
-    sqrt fabs rint floor ceil trunc linux unix asm typeof""".split()  # noqa: SIM905
+    malloc calloc sqrt fabs rint floor ceil trunc linux unix asm typeof""".split()  # noqa: SIM905
 )
 
 

@@ -63,7 +63,9 @@ class _Command:
     def print_code(self, prints: set[str]) -> None:
         """The C holds for any sizes, so it is planned on small stand-ins."""
         bounds = (
-            {i: c.number(2) for i, c in self.kernel.schedule.bounds} if self.kernel.schedule else {}
+            {i: c.number(2) for i, c in self.kernel.schedule.bounds if isinstance(i, str)}
+            if self.kernel.schedule
+            else {}
         )
         extents = dict.fromkeys(self.indices, _DEFAULT_SIZE) | bounds
         shapes = self._shapes(extents)

@@ -66,7 +66,7 @@ def in_numpy(
         for c in contents
     ]
     size = math.prod(subscripts.broadcast([array.shape for array in arrays]).extents.values())
-    memory.ensure_room(size * dtype.itemsize, f"an elementwise {function.__name__}")
+    memory.ensure_room(size * dtype.itemsize, "an elementwise function")
     result = np.asarray(function(*arrays))
     return result if result.shape == shape else broadcast(result, shape)
 

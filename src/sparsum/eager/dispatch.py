@@ -28,7 +28,7 @@ _runners: dict[Hashable, Runner] = {}
 class Launch(NamedTuple):
     program: Program
     operands: Sequence[Content]
-    result: Result
+    result: Result | None  # None if it was refused.
 
 
 _recorder: ContextVar[Callable[[Request, Sequence[Content]], Result] | None] = ContextVar(
@@ -44,8 +44,11 @@ def recording(run: bool = True) -> Iterator[list[Launch]]:
 
     def record(request: Request, operands: Sequence[Content]) -> Result:
         planned = program(request, operands)
-        result = _runner(request, operands)(*operands) if run else planned.stand_in()
-        launches.append(Launch(planned, operands, result))
+        result = None
+        try:
+            result = _runner(request, operands)(*operands) if run else planned.stand_in()
+        finally:
+            launches.append(Launch(planned, operands, result))
         return result
 
     token = _recorder.set(record)

@@ -17,7 +17,8 @@ def describe(launches: Sequence[Launch]) -> str:
 def _lines(number: int, launch: Launch) -> Iterator[str]:
     program, _, result = launch
     yield f"kernel {number}: {program.source('graph')}"
-    yield f"result: shape {result.shape}, {result.nbytes:,} bytes"
+    if result is not None:
+        yield f"result: shape {result.shape}, {result.nbytes:,} bytes"
     for step in plan(program.problem):
         if isinstance(step.job, Nest):
             yield from _remarks(step.job)

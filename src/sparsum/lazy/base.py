@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sparsum.eager import conversions, dispatch, operations, subscripts
-from sparsum.eager.operands import Broadcast, Content, broadcast, is_sparse
+from sparsum.eager import blas, conversions, dispatch, operations, subscripts
+from sparsum.eager.operands import Broadcast, Content, base_of, broadcast, is_sparse
 from sparsum.elements.element import ElementType, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.formats.format import Format
 from sparsum.formats.maps import Link
+from sparsum.formats.splat import Steps
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Access, Definition, Index, Node
 from sparsum.scalar.dtypes import Array, DType
@@ -73,6 +74,15 @@ class Lazy(ABC):
             return self.evaluated().inline(kernel, indices, as_factor)
         return self.inline(kernel, indices, as_factor)
 
+    def stretched(self, reader: Lazy) -> Lazy:
+        """This, for a `reader` that may repeat it: work on a small array is then done only once."""
+        repeated = 0 < self.size < reader.size and self.size <= self.read and not self.has_sparse
+        return self.evaluated() if repeated and self.does_work else self
+
+    @property
+    def does_work(self) -> bool:
+        return self._leaf is None and bool(self.args)
+
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         return True
 
@@ -113,8 +123,8 @@ class Leaf(Lazy):
                 self.ndim == 1,
                 True,
             )
-        else:
-            self.read = self.size
+        elif not isinstance(base := base_of(content), Steps):
+            self.read = math.prod(base.shape)
 
     def evaluated(self) -> Leaf:
         return self
@@ -159,7 +169,12 @@ class View(Lazy):
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         own = tuple(PINNED if axis is None else indices[axis] for axis in self.axes)
-        return self.args[0].node(kernel, own, as_factor)
+        arg = self.args[0] if kernel.schedule else self.args[0].stretched(self)
+        return arg.node(kernel, own, as_factor)
+
+    @property
+    def does_work(self) -> bool:
+        return self._leaf is None and self.args[0].does_work
 
     def compute(self, format: Format | None = None) -> Content:
         """A transpose or a broadcast of a tensor needs no kernel."""
@@ -261,6 +276,10 @@ class Kernel:
             tuple(self.links),
             tuple(self.names.items()),
         )
+        if not self.schedule and (
+            product := blas.contraction(definition, self.operands, self.extents)
+        ):
+            return conversions.convert(product(), format or operations.DENSE, self.element)
         if not self.result.is_sparse:
             format = format or operations.DENSE
         options = (definition, tuple(self.extents.items()), tuple(self.labels), format)

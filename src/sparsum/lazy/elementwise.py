@@ -86,7 +86,8 @@ class Elementwise(Lazy):
             pairs = zip(arg.shape[::-1], self.shape[::-1], indices[::-1], strict=False)
             return tuple(index if size == whole else PINNED for size, whole, index in pairs)[::-1]
 
-        return [arg.node(kernel, own(arg), as_factor) for arg in self.args]
+        args = self.args if kernel.schedule else [arg.stretched(self) for arg in self.args]
+        return [arg.node(kernel, own(arg), as_factor) for arg in args]
 
     def _filled(self, kernel: Kernel, args: Sequence[Node]) -> tuple[Node, ...]:
         """The arguments, with their fills where they are absent and the result is not."""
@@ -223,6 +224,12 @@ def _on_pattern(value: Node, leads: Sequence[Node], intersects: bool) -> Node:
     return Map(value.dtype, (value, *leads), ops.FIRST, tuple(range(1, len(leads) + 1)), intersects)
 
 
+def factors_of(value: Lazy) -> list[Lazy]:
+    if isinstance(value, Elementwise) and value.op is ops.MULTIPLY and value.does_work:
+        return [factor for arg in value.args for factor in factors_of(arg)]
+    return [value]
+
+
 def _factors(node: Node) -> tuple[Node, ...]:
     return node.args if isinstance(node, Map) and node.is_product else (node,)
 
@@ -307,4 +314,27 @@ def made(
 ) -> Lazy:
     if all(isinstance(arg, Constant) for arg in args):
         return Constant(_of_fills(function, args), _broadcast_shape(args))
+    shape = _broadcast_shape(args)
+    if mask := next((args[n] for n in absorbing if args[n].shape == shape), None):
+        args = [Everywhere(_sampled(a, mask)) if _needs_sampling(a) else a for a in args]
     return Elementwise(function, op, args, dtype, absorbing)
+
+
+def _needs_sampling(value: Lazy) -> bool:
+    """Whether NumPy would have to compute part of it in full, from far fewer elements."""
+    if value.is_sparse or not value.does_work or value.size <= value.read:
+        return False
+    return isinstance(value, Elementwise) and (
+        value.op is None or any(map(_needs_sampling, value.args))
+    )
+
+
+def _sampled(value: Lazy, mask: Lazy) -> Lazy:
+    """`value` only where `mask` is stored, with each function applied only there."""
+    if isinstance(value, Constant):
+        return value
+    if not (isinstance(value, Elementwise) and _needs_sampling(value)):
+        picked = [value, Pattern(mask, BOOL)]
+        return Elementwise(lambda x, _: x.dtype.type(0), ops.FIRST, picked, value.dtype, {1: 0})
+    args = [_sampled(arg, mask) for arg in value.args]
+    return Refilled(Elementwise(value.function, value.op, args, value.dtype, {}), 0)

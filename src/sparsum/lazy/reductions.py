@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce as fold
 
 import numpy as np
 
-from sparsum.eager import arithmetic, conversions
+from sparsum.eager import conversions
 from sparsum.eager.operands import Content
 from sparsum.eager.subscripts import Labels
 from sparsum.errors import ShapeError
 from sparsum.formats.format import Format
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Node
-from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, same_value, view
-from sparsum.lazy.elementwise import Pattern, Refilled, apply, cast, promoted, where
+from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, Shape, View, same_value, view
+from sparsum.lazy.elementwise import Pattern, Refilled, apply, cast, factors_of, promoted, where
+from sparsum.lazy.structure import broadcast_to
 from sparsum.scalar import ufuncs
 from sparsum.scalar.dtypes import BOOL, FLOAT64, INT64
 from sparsum.scalar.operators import ADD, Operator
@@ -40,15 +41,22 @@ class Stored(Lazy):
         self.is_sparse_sum = sparse and op is ADD
 
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
-        if self.op is not ADD or not self.args[0].size:
+        if not self.args[0].size or not self.op.reorderable:
+            return False
+        if self.op is not ADD and self.has_sparse:
             return False
         if kernel.schedule:
             return True
         if self.has_sparse:
             # Joining the kernel's sum must not take stored zeros from a sparse result's pattern.
             return as_factor and (self.is_sparse or not kernel.result.is_sparse)
-        # A dense product larger than its factors is worth computing only where it is needed.
-        return kernel.body.is_sparse and self.size > self.read
+        # A dense result larger than its inputs is worth computing only where it is needed, or
+        # not at all if the sum around it can be taken first.
+        if kernel.body.is_sparse:
+            return self.size > self.read
+        return (
+            as_factor and self.op is ADD and self.size > max(kernel.body.read, kernel.result.size)
+        )
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         (arg,) = self.args
@@ -57,29 +65,14 @@ class Stored(Lazy):
         body = arg.node(
             kernel, tuple(by_axis[axis] for axis in range(arg.ndim)), as_factor and self.op is ADD
         )
-        if not as_factor:
-            return nodes.total(body, summed)
+        if not (as_factor and (self.op is ADD or kernel.result is self)):
+            return nodes.total(body, summed, self.op)
         kernel.summed += summed
         return body
 
     def compute(self, format: Format | None = None) -> Content:
         kernel = Kernel(self, self.args[0])
         return kernel.run(self.inline(kernel, kernel.indices, True), format, self.op)
-
-
-class DenseContraction(Stored):
-    """One that, unless it is fused, is a job for BLAS."""
-
-    def __init__(
-        self, product: Lazy, axes: Sequence[int], factors: Sequence[Lazy], text: str
-    ) -> None:
-        super().__init__(ADD, product, axes)
-        self.factors, self.text = factors, text
-
-    def compute(self, format: Format | None = None) -> Content:
-        contents = [factor.evaluated().content for factor in self.factors]
-        self.factors = ()
-        return arithmetic.einsum(self.text, contents, None, None)
 
 
 def reduce(ufunc: np.ufunc, arg: Lazy, axes: Sequence[int], names: Sequence[str] = ()) -> Lazy:
@@ -94,6 +87,8 @@ def reduce(ufunc: np.ufunc, arg: Lazy, axes: Sequence[int], names: Sequence[str]
     if isinstance(arg, Constant) and count:
         shape = tuple(size for axis, size in enumerate(arg.shape) if axis not in axes)
         return _repeated(ufunc, Constant(arg.value, shape), _count(arg, axes))
+    if ufunc is np.add and (separated := _without_fill(arg, axes)):
+        return separated
     stored = Stored(op, arg, axes, names)
     if not arg.is_sparse or not count or same_value(arg.fill, op.identity_in(arg.computes_in)):
         return stored
@@ -115,6 +110,9 @@ def count_absent(arg: Lazy, axes: Sequence[int]) -> Lazy:
 
 def _repeated(ufunc: np.ufunc, value: Constant, times: Lazy) -> Lazy:
     """`ufunc` over a run of equal values, if the run is not empty."""
+    if ufunc is np.bitwise_xor:
+        odd = apply(np.remainder, times, Constant(times.dtype.type(2)))
+        return where(odd, value, Constant(value.dtype.type(0)))
     if ufunc not in (np.add, np.multiply) or value.dtype == BOOL:
         return value
     wide = np.promote_types(value.dtype, FLOAT64) if value.dtype.kind in "fc" else INT64
@@ -134,38 +132,81 @@ def contract(labels: Labels, factors: Sequence[Lazy]) -> Lazy:
         view(factor, shape, [None if index == PINNED else order.index(index) for index in indices])
         for factor, indices in zip(factors, labels.operands, strict=True)
     ]
-    product = fold(lambda a, b: apply(np.multiply, a, b), spread)
-    if (
-        axes
-        and not product.has_sparse
-        and PINNED not in sum(labels.operands, ())
-        and len(order) <= 26
-    ):
-        letters = {index: chr(ord("a") + number) for number, index in enumerate(order)}
-        terms = (
-            "".join(map(letters.__getitem__, term)) for term in (*labels.operands, labels.result)
-        )
-        return DenseContraction(product, axes, factors, "->".join(",".join(terms).rsplit(",", 1)))
+    return reduce(np.add, _product(spread), axes)
+
+
+def _product(factors: Sequence[Lazy]) -> Lazy:
+    return fold(lambda a, b: apply(np.multiply, a, b), factors)
+
+
+def _without_fill(product: Lazy, axes: Sequence[int]) -> Lazy | None:
+    """A sum of products of which one factor is mostly a fill, without visiting that fill.
+
+    The absent elements' share is the other factors' whole sum, less their sum on the pattern.
+    """
+    factors = [] if product.is_sparse else factors_of(product)
     number = next((n for n, factor in enumerate(factors) if _is_worth_separating(factor)), None)
-    if not axes or product.is_sparse or number is None:
-        return reduce(np.add, product, axes)
+    if number is None:
+        return None
+    factor = factors.pop(number)
+    rest, shape = _product(factors), product.shape
+    compact = _unrepeated(rest)
+    if not compact.is_sparse and compact.size > 2**16 + 8 * rest.read:
+        return None
 
-    def with_factor(factor: Lazy) -> Lazy:
-        return contract(labels, [*factors[:number], factor, *factors[number + 1 :]])
+    def total(*terms: Lazy) -> Lazy:
+        return reduce(np.add, broadcast_to(_product(terms), shape), axes)
 
-    # The stored entries' terms, plus the fill times what all the other terms would add up to.
-    factor, one = factors[number], Constant(dtype.type(1), factors[number].shape)
-    elsewhere = apply(np.subtract, with_factor(one), with_factor(Pattern(factor, dtype)))
-    return apply(
-        np.add,
-        with_factor(Refilled(factor, 0)),
-        apply(np.multiply, elsewhere, Constant(factor.fill)),
-    )
+    elsewhere: Lazy = Constant(product.dtype.type(0))
+    for piece in _exactly_summable(compact, math.prod(shape[axis] for axis in axes)):
+        on_pattern = total(Pattern(factor, piece.dtype), piece)
+        share = apply(np.subtract, _broadcast_total(piece, shape, axes), on_pattern)
+        elsewhere = apply(np.add, elsewhere, share.evaluated())
+    absent = cast(apply(np.multiply, elsewhere, Constant(factor.fill)), product.dtype)
+    return apply(np.add, total(Refilled(factor, 0), rest), absent)
+
+
+def _unrepeated(value: Lazy) -> Lazy:
+    """`value` with one element along each axis that it is only broadcast along."""
+    if len(factors := factors_of(value)) > 1:
+        return _product(list(map(_unrepeated, factors)))
+    if not isinstance(value, View) or not value.args:
+        return value
+    shape = tuple(size if axis in value.axes else 1 for axis, size in enumerate(value.shape))
+    return view(value.args[0], shape, value.axes)
+
+
+def _broadcast_total(value: Lazy, shape: Shape, axes: Sequence[int]) -> Lazy:
+    """The sum of `value` as if it had `shape`, not itself broadcast along the other axes."""
+    own = (1,) * (len(shape) - value.ndim) + value.shape
+    summed = tuple(shape[axis] if axis in axes else size for axis, size in enumerate(own))
+    return reduce(np.add, broadcast_to(value, summed), axes).evaluated()
+
+
+def _exactly_summable(value: Lazy, count: int) -> Iterator[Lazy]:
+    """Pieces that add up to `value`, in each of which any `count` elements sum without rounding.
+
+    A difference of two such sums cannot cancel. Adding and removing a large power of two leaves
+    just the leading bits, as in Rump, Ogita and Oishi's accurate summation.
+    """
+    if value.dtype.kind not in "fc":
+        yield value
+        return
+    rest = cast(value, np.promote_types(value.computes_in, FLOAT64)).evaluated()
+    while largest := reduce(np.maximum, apply(np.absolute, rest), range(rest.ndim)).scalar():
+        exponent = math.frexp(largest)[1] + count.bit_length() + 1
+        if not np.isfinite(largest) or exponent > 1023 or count >= 2**48:
+            yield rest
+            return
+        unit = 1 + 1j if rest.dtype.kind == "c" else 1
+        shift = Constant(rest.dtype.type(unit * 2.0**exponent))
+        leading = apply(np.subtract, apply(np.add, rest, shift), shift).evaluated()
+        yield leading
+        rest = apply(np.subtract, rest, leading).evaluated()
 
 
 def _is_worth_separating(factor: Lazy) -> bool:
-    """Whether a factor is mostly a fill that is not zero. The subtraction that skips it can cancel,
-    so a tensor that is small or mostly stored is visited in full."""
+    """Whether a factor is large, and mostly a fill that is not zero."""
     if (
         not factor.is_sparse
         or factor.fill == 0

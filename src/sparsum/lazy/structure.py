@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from sparsum.eager import conversions, dispatch, operations, values
 from sparsum.eager.operands import Content, broadcast, is_sparse
 from sparsum.elements.element import Element
-from sparsum.errors import IndexingError, ShapeError
+from sparsum.errors import ArgumentError, IndexingError, ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
@@ -123,6 +123,8 @@ def subscript(arg: Lazy, key: Any) -> Lazy:
 def _picked(item: Any, size: int) -> range:
     if isinstance(item, bool) or not isinstance(item, slice | int | np.integer):
         raise IndexingError(f"a subscript is an integer, a slice, None or ..., not {item!r}")
+    if isinstance(item, slice) and item.step == 0:
+        raise ArgumentError("a slice's step cannot be zero")
     try:
         picked = range(size)[item]
     except (IndexError, TypeError, ValueError) as error:

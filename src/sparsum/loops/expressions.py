@@ -68,21 +68,6 @@ class Expr:
     def __invert__(self) -> Expr:
         return apply(ops.NOT, self)
 
-    def __abs__(self) -> Expr:
-        return cast(np.absolute(self), self.dtype)
-
-    def __pow__(self, other: Value) -> Expr:
-        return self * self if isinstance(other, int) and other == 2 else np.power(self, other)  # type: ignore[call-overload]
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any) -> Expr:
-        """A user's function may call NumPy's."""
-        from sparsum.loops.functions import call_ufunc  # That module is built on this one.
-
-        return call_ufunc(ufunc, args)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return select(cast(args[0], BOOL), *args[1:]) if function is np.where else NotImplemented
-
     def __bool__(self) -> bool:
         raise TypeError(
             "a traced value has no truth value while the kernel is being built: "

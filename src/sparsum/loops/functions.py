@@ -22,6 +22,33 @@ def _sign(x: ir.Expr) -> ir.Expr:
     return ir.select(x == x, sign, x)
 
 
+def _floor_divide(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """The machine truncates, and traps on the least integer over -1."""
+    if a.dtype.kind == "u":
+        return ir.select(b == 0, 0, a // b)
+    safe = ir.select(b == -1, 1, b)
+    floor = a // safe - ir.cast((a % safe != 0) & ((a < 0) != (b < 0)), a.dtype)
+    return ir.select(b == 0, 0, ir.select(b == -1, -a, floor))
+
+
+def _modulo(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """With the sign of `b`."""
+    if a.dtype.kind != "f":
+        return ir.select(b == 0, 0, a - _floor_divide(a, b) * b)
+    left = call_ufunc(np.fmod, [a, b])
+    moved = ir.select((left < 0) != (b < 0), left + b, left)
+    return ir.select(left == 0, call_ufunc(np.copysign, [0.0, b]), moved)
+
+
+def _shift(op: Operator) -> Callable[[ir.Expr, ir.Expr], ir.Expr]:
+    def shift(a: ir.Expr, count: ir.Expr) -> ir.Expr:
+        last = 8 * a.dtype.itemsize - 1
+        sign = a >> last if op is ops.RIGHT_SHIFT and a.dtype.kind == "i" else 0
+        return ir.select((count >= 0) & (count <= last), ir.apply(op, a, count & last), sign)
+
+    return shift
+
+
 _EXPANSIONS: dict[Operator, Callable[..., ir.Expr]] = {
     ops.FIRST: lambda first, *_: first,
     ops.WHERE: ir.select,
@@ -30,6 +57,12 @@ _EXPANSIONS: dict[Operator, Callable[..., ir.Expr]] = {
     ops.SIGN: _sign,
     ops.GREATER: lambda a, b: a > b,
     ops.GREATER_EQUAL: lambda a, b: a >= b,
+    ops.FLOOR_DIVIDE: _floor_divide,
+    ops.MODULO: _modulo,
+    ops.SHIFT_UP: _shift(ops.LEFT_SHIFT),
+    ops.SHIFT_DOWN: _shift(ops.RIGHT_SHIFT),
+    ops.POSITIVE: lambda x: x,
+    ops.IS_INF: lambda x: _absolute(x) == float("inf"),
     ops.IS_NAN: lambda x: x != x,
     ops.IS_FINITE: lambda x: _absolute(x) < float("inf"),
 }

@@ -16,9 +16,9 @@ from sparsum.schedule.nest import Nest, Write
 def write_dense(sweeper: Sweeper, out: DenseOperand) -> None:
     """`out` is contiguous, and holds the identity unless the nest overwrites it."""
     nest = sweeper.nest
-    if not nest.indices:
+    if nest.loops and not nest.indices:
         _write_scalar(sweeper, out.values)
-    elif nest.order[0] in nest.space.known(nest.indices):
+    elif not nest.loops or nest.order[0] in nest.space.known(nest.indices):
         sweeper.divide(Parts.MANY)
         sweeper.sweep(_Elements(nest, out))
     else:

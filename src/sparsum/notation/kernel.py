@@ -30,8 +30,8 @@ class IndexKernel(Explained):
         if unknown := self.formats.keys() - {*self.names, self.statement.name}:
             raise ArgumentError(f"{expression!r} has no tensor {', '.join(sorted(unknown))}")
         given = commands.read(schedule)
-        self.precomputed = {self._precomputed(c) for c in given if c.name == "precompute"}
         indices = [*self.statement.indices, *syntax.indices_of(self.statement.value)]
+        self.precomputed = {self._precomputed(c) for c in given if c.name == "precompute"}
         self.schedule = commands.apply(given, list(dict.fromkeys(indices))) if given else None
 
     def __call__(self, /, *unnamed: Any, **operands: Any) -> Result:
@@ -100,6 +100,8 @@ class IndexKernel(Explained):
 
     def _precomputed(self, command: commands.Command) -> syntax.Term:
         term = syntax.expression(command.args[0])
+        if term not in syntax.terms(value := self.statement.value):
+            self.statement = self.statement._replace(value=syntax.grouped(value, term))
         if term not in syntax.terms(self.statement.value):
             raise ScheduleError(f"{command}: {command.args[0]} is not part of the expression")
         if command.args[1] not in syntax.indices_of(term):
@@ -111,11 +113,11 @@ def kernel(
     expression: str,
     *,
     formats: Mapping[str, FormatLike] | None = None,
-    schedule: Sequence[str] | str = (),
+    schedule: Sequence[str] | str | None = None,
 ) -> IndexKernel:
     """Compiles index notation, such as `"A(i,j) = B(i,k) * C(k,j)"`.
 
     `formats` maps names to formats; other operands are used as they come. `schedule` lists
     commands such as `"split(i,i0,i1,32)"`.
     """
-    return IndexKernel(expression, formats or {}, schedule)
+    return IndexKernel(expression, formats or {}, schedule or ())

@@ -8,8 +8,10 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -68,6 +70,23 @@ def terms(term: Term) -> Iterator[Term]:
     yield term
     for arg in term.args if isinstance(term, Operation) else ():
         yield from terms(arg)
+
+
+def grouped(term: Term, part: Term) -> Term:
+    """`term` with the factors of `part`, where one product has them all, taken together."""
+    if not isinstance(term, Operation):
+        return term
+    have, wanted = _factors(term), _factors(part)
+    if len(wanted) > 1 and Counter(wanted) <= Counter(have):
+        rest = (Counter(have) - Counter(wanted)).elements()
+        return reduce(lambda a, b: Operation(np.multiply, (a, b)), rest, part)
+    return Operation(term.ufunc, tuple(grouped(arg, part) for arg in term.args))
+
+
+def _factors(term: Term) -> list[Term]:
+    if isinstance(term, Operation) and term.ufunc is np.multiply:
+        return [factor for arg in term.args for factor in _factors(arg)]
+    return [term]
 
 
 def elements(term: Term) -> list[Element]:

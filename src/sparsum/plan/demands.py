@@ -33,7 +33,11 @@ def meet(problem: Problem, nest: Nest, schedule: Schedule) -> Nest:
         changes[loop]["lanes"] = lanes
     for loop, times in schedule.unrolled:
         changes.setdefault(loop, {})["unroll"] = times
-    fixed = tuple((index, c.number(2)) for index, c in schedule.bounds if c.args[3] == "MaxExact")
+    fixed = tuple(
+        (index, c.number(2))
+        for index, c in schedule.bounds
+        if c.args[3] == "MaxExact" and isinstance(index, str)
+    )
     return replace(with_loops(nest, changes), fixed=fixed, share=schedule.share)
 
 

@@ -60,6 +60,10 @@ NEGATIVE = Operator("negative", "-")
 SQUARE, SQRT, ABSOLUTE, SIGN = map(Operator, ("square", "sqrt", "absolute", "sign"))
 ROUNDINGS = RINT, FLOOR, CEIL, TRUNC = tuple(map(Operator, ("rint", "floor", "ceil", "trunc")))
 IS_NAN, IS_FINITE = Operator("isnan"), Operator("isfinite")
+# As NumPy defines them for any arguments, which the machine operations below do not.
+FLOOR_DIVIDE, MODULO = Operator("floor_divide"), Operator("remainder")
+SHIFT_UP, SHIFT_DOWN = Operator("left_shift"), Operator("right_shift")
+POSITIVE, IS_INF = Operator("positive"), Operator("isinf")
 WHERE = Operator("where")
 FIRST = Operator("first")  # Its other arguments matter only for where they are stored.
 MINIMUM = Operator("minimum")

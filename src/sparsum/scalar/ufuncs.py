@@ -32,7 +32,11 @@ _NATIVE = {
     **{op.name: _Native(op, "iuf") for op in (ops.ABSOLUTE, ops.SIGN)},
     **{op.name: _Native(op, "f") for op in (*ops.ROUNDINGS, ops.SQRT, ops.IS_NAN, ops.IS_FINITE)},
     **{name: _Native(Operator(name, library=c_name), "f") for name, c_name in _LIBRARY.items()},
+    **{op.name: _Native(op, "iu") for op in (ops.FLOOR_DIVIDE, ops.SHIFT_UP, ops.SHIFT_DOWN)},
     "divide": _Native(ops.QUOTIENT, "f"),
+    "remainder": _Native(ops.MODULO, "iuf"),
+    "positive": _Native(ops.POSITIVE, "iufc"),
+    "isinf": _Native(ops.IS_INF, "f"),
 }
 
 # These are the bitwise functions of their arguments' truth values.

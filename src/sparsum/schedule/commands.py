@@ -40,6 +40,11 @@ class Command(NamedTuple):
             self.refuse(f"{self.args[place]} is not a positive whole number")
         return int(self.args[place])
 
+    def check_bound(self, extent: int) -> None:
+        size = self.number(2)
+        if extent > size or (extent < size and self.args[3] == "MaxExact"):
+            self.refuse(f"{self.args[0]} goes to {extent}")
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -55,7 +60,7 @@ class Schedule:
     threads: tuple[Variable, Command] | None = None
     lanes: tuple[tuple[Variable, Command], ...] = ()
     unrolled: tuple[tuple[Variable, int], ...] = ()
-    bounds: tuple[tuple[str, Command], ...] = ()
+    bounds: tuple[tuple[Variable, Command], ...] = ()
     positions: tuple[tuple[Variable, Command], ...] = ()
     share: int | None = None  # The work in each part that a thread takes.
 
@@ -93,7 +98,11 @@ def _listed(text: str) -> list[str]:
 def apply(commands: Sequence[Command], indices: Sequence[str]) -> Schedule:
     """Starts, as TACO does, from the result's indices and then the others as they appear."""
     scheduler = _Scheduler(indices)
+    workspaces: dict[str, str] = {}  # A workspace's loop is the one that it stands for.
     for command in commands:
+        command = command._replace(args=tuple(workspaces.get(arg, arg) for arg in command.args))
+        if command.name == "precompute":
+            workspaces[command.args[2]] = command.args[1]
         getattr(scheduler, "fuse" if command.name == "collapse" else command.name)(command)
     return scheduler.finish()
 
@@ -153,12 +162,7 @@ class _Scheduler:
         (loop,) = old.loops
         index, unit = (loop.of, loop.divisor) if isinstance(loop, Digit) else (loop, 1)
         tile = Digit(index, unit * size, None)  # type: ignore[arg-type]
-        tiles = [
-            t
-            for n in self.names.values()
-            for t in n.loops
-            if isinstance(t, Digit) and t.of == index
-        ]
+        tiles = self.tiles(index)
         if (
             any(t.divisor > unit and (t.divisor % tile.divisor or t == tile) for t in tiles)
             or tile == loop
@@ -202,15 +206,20 @@ class _Scheduler:
         """The front end takes the expression out, and no loop of this nest changes."""
 
     def bound(self, command: Command) -> None:
-        old, _ = self.find(command), command.number(2)
-        if (
-            command.args[3] not in ("MaxExact", "MaxConstraint")
-            or not isinstance(old.loops[0], str)
-            or old.flat
-        ):
-            command.refuse("it takes an index of the expression, and MaxExact or MaxConstraint")
+        old = self.find(command)
+        if command.args[3] not in ("MaxExact", "MaxConstraint") or old.flat:
+            command.refuse("it takes a loop that is not fused, and MaxExact or MaxConstraint")
+        (loop,) = old.loops
+        index, unit = (loop.of, loop.divisor) if isinstance(loop, Digit) else (loop, 1)
+        if tiles := [tile.divisor // unit for tile in self.tiles(index) if tile.divisor > unit]:
+            command.check_bound(min(tiles))
+        else:
+            self.set(bounds=(*self.schedule.bounds, (loop, command)))
         self.substitute(command, command.args[:1], [(command.args[1], old)])
-        self.set(bounds=(*self.schedule.bounds, (old.loops[0], command)))
+
+    def tiles(self, index: Variable) -> list[Digit]:
+        loops = (loop for name in self.names.values() for loop in name.loops)
+        return [loop for loop in loops if isinstance(loop, Digit) and loop.of == index]
 
     def unroll(self, command: Command) -> None:
         if command.number(1) > 64:

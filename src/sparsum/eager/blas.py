@@ -1,0 +1,47 @@
+"""Recognises a contraction of nothing but arrays, which NumPy orders and hands to BLAS."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from string import ascii_letters
+
+import numpy as np
+
+from sparsum.eager.operands import Content
+from sparsum.graph.nodes import PINNED, Access, Definition, Index, Map, Reduce
+from sparsum.runtime import memory
+from sparsum.scalar.dtypes import Array
+from sparsum.scalar.operators import ADD
+
+# Without a limit of our own, NumPy would rather loop over all indices than make a large temporary.
+_OPTIMIZE = ("greedy", 2**31)
+
+
+def contraction(
+    definition: Definition, operands: Sequence[Content], extents: Mapping[Index, int]
+) -> Callable[[], Array] | None:
+    match definition.value:
+        case Reduce(op=op, args=(Map(is_product=True, args=args),)) if op is ADD:
+            factors = [factor for factor in args if isinstance(factor, Access)]
+        case _:
+            return None
+    arrays = [operands[factor.operand] for factor in factors]
+    terms = [[index for index in factor.indices if index != PINNED] for factor in factors]
+    plain = all(type(a) is np.ndarray and a.dtype == definition.value.dtype for a in arrays)
+    reuses = len({frozenset(term) for term in terms if term}) > 1
+    covers = {index for term in terms for index in term} == extents.keys()
+    if not (plain and reuses and covers and len(factors) == len(args) and len(extents) <= 52):
+        return None
+    letters = dict(zip(extents, ascii_letters, strict=False))
+    *inputs, output = ("".join(map(letters.__getitem__, t)) for t in (*terms, definition.indices))
+
+    def compute() -> Array:
+        size = math.prod(extents[index] for index in definition.indices)
+        memory.ensure_room(size * definition.value.dtype.itemsize, "a dense product")
+        squeezed = (
+            np.asarray(array)[tuple(0 if i == PINNED else slice(None) for i in factor.indices)]
+            for array, factor in zip(arrays, factors, strict=True)
+        )
+        text = f"{','.join(inputs)}->{output}"
+        return np.asarray(np.einsum(text, *squeezed, optimize=_OPTIMIZE))
+
+    return compute
