@@ -455,3 +455,32 @@ def test_no_plan_is_as_large_as_the_shape(large):
 
 def test_work_on_a_repeated_array_is_done_once():
     assert "exp" not in ss.jit(lambda a, x: a @ np.exp(x)).explain(csr(M), np.ones((3, 4)))
+
+
+SCALE = 2.0
+
+
+def test_a_repeated_call_sees_all_that_has_changed(monkeypatch):
+    state, x = {"shift": 1.0}, np.ones(3)
+    pure = ss.jit(lambda a, x, c: (SCALE * (a @ x) + c, (a * x).sum(), np.sqrt(a.T * a)))
+    for a, c in ((M, 1.0), (M.T, 1.0), (M, 0.0), (M * 2, 0.0), (M * 3, 0.0)):
+        for result, expected in zip(pure(csr(a), x, c), pure.__wrapped__(a, x, c)):
+            assert_same(result, expected)
+            assert isinstance(result, ss.Tensor) == (expected.ndim == 2)
+    monkeypatch.setitem(globals(), "SCALE", 5.0)
+    assert_same(pure(csr(M), x, 0.0)[0], 5 * M.sum(1))
+
+    shifted, normalized = ss.jit(lambda a: a + state["shift"]), ss.jit(lambda a: a * a.max())
+    for shift in (1.0, 2.0):
+        state["shift"] = shift
+        assert_same(shifted(csr(M)), M + shift)
+        assert_same(normalized(csr(M * shift)), M * shift**2 * 4)
+    noisy = ss.jit(lambda x: x + np.random.default_rng().random())
+    assert noisy(x)[0] != noisy(x)[0]
+
+
+def test_a_pure_function_is_traced_once(monkeypatch):
+    product = ss.jit(lambda a, x: np.maximum(a @ x[1:], 0))
+    product(csr(M), np.ones(4))
+    monkeypatch.delattr(type(product), "_trace")
+    assert_same(product(csr(M.T), np.arange(4.0)), M.T @ [1.0, 2, 3])

@@ -19,6 +19,7 @@ STATEMENTS = {
     "C(i,j) = A(i,j) + B(j,i) - 2 * D(i,j)": lambda A, B, D: A + B.T - 2 * D,
     "C(i,j) = A(i,j) * U(i,k) * V(j,k)": lambda A, U, V: A * (U @ V.T),
     "a(i) = B(i,j) * c(j) + d(i)": lambda B, c, d: B @ c + d,
+    "a(i) = B(i,j) * c(j) + 1": lambda B, c: B @ c + 1,
     "s = A(i,j) * B(i,j)": lambda A, B: (A * B).sum(),
     "A(i,l) = T(i,j,k) * B(j,l) * C(k,l)": lambda T, B, C: np.einsum("ijk,jl,kl->il", T, B, C),
 }

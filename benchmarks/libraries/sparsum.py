@@ -38,7 +38,8 @@ spmm = spmv
 
 def sddmm(A: csr_array, U: np.ndarray, V: np.ndarray) -> Paths:
     a = ss.asarray(A)
-    return {"einsum": lambda: ss.einsum("ij,ik,jk->ij", a, U, V)}
+    fused = ss.jit(lambda a, U, V: a * (U @ V.T))
+    return {"jit": lambda: fused(a, U, V)}
 
 
 def spgemm(A: csr_array) -> Paths:
@@ -48,7 +49,8 @@ def spgemm(A: csr_array) -> Paths:
 
 def triangles(L: csr_array) -> Paths:
     lower = ss.asarray(L)
-    return {"einsum": lambda: ss.einsum("ij,jk,ik->", lower, lower, lower)}
+    fused = ss.jit(lambda L: ((L @ L) * L).sum())
+    return {"jit": lambda: fused(lower)}
 
 
 def add(A: csr_array, B: csr_array) -> Paths:
@@ -58,7 +60,8 @@ def add(A: csr_array, B: csr_array) -> Paths:
 
 def add3(A: csr_array, B: csr_array, C: csr_array) -> Paths:
     a, b, c = map(ss.asarray, (A, B, C))
-    return {"add": lambda: a + b + c}
+    fused = ss.jit(lambda a, b, c: a + b + c)
+    return {"jit": lambda: fused(a, b, c)}
 
 
 def multiply(A: csr_array, B: csr_array) -> Paths:

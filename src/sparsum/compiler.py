@@ -102,6 +102,7 @@ class Program:
                 [format, *(o.type.format for o in operands if isinstance(o, Storage))],
             ),
             schedule=schedule,
+            exact=frozenset(i for i, n in extents.items() if n <= 128 and n.bit_count() == 1),
         )
 
     def compile(self) -> Runner:

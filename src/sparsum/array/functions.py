@@ -165,9 +165,16 @@ def arange(
 
 
 def einsum(
-    subscripts: str, *operands: Any, format: FormatLike | None = None, out: Any = None
+    subscripts: str,
+    *operands: Any,
+    format: FormatLike | None = None,
+    out: Any = None,
+    optimize: Any = None,
 ) -> Result:
-    """As `numpy.einsum`, on tensors, NumPy arrays and SciPy sparse arrays, in one fused kernel."""
+    """As `numpy.einsum`, on tensors, NumPy arrays and SciPy sparse arrays, in one fused kernel.
+
+    The planner always picks the order, so `optimize` changes nothing.
+    """
     _check_subscripts(subscripts)
     if not are_plain(operands):
         return compute(partial(_contract, subscripts), operands, out, _optional(format))

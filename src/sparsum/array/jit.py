@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
 
-from sparsum.array import functions
-from sparsum.array.tensor import Tensor, deliver, lazy_of, settle
+from sparsum.array import purity, replay
+from sparsum.array.tensor import Tensor, deliver, lazy_of, tensor_of
 from sparsum.eager import dispatch, explain, scipy_arrays
 from sparsum.errors import OutOfMemoryError
 from sparsum.formats.format import FormatLike, as_format
+from sparsum.lazy import tape
+from sparsum.lazy.base import Lazy
+
+_REMEMBERED = 256
 
 
 class Explained(ABC):
@@ -42,36 +46,57 @@ class Explained(ABC):
 
 
 class Jitted(Explained):
-    """The function itself runs on every call, so it may read globals and branch on Python values.
-
-    Scalars reach kernels as arguments, so a new value compiles nothing.
-    """
+    """The function runs on each call, so it may read globals and branch on Python values, unless
+    it is sure to take the steps that it took before. Scalars reach kernels as arguments."""
 
     def __init__(self, function: Callable[..., Any], format: FormatLike | None) -> None:
         self._function, self._format = function, None if format is None else as_format(format)
+        self._replays: dict[Hashable, Callable[..., Any] | None] = {}
+        self._bindings: list[purity.Binding] | None = []
         update_wrapper(self, function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        key, operands = replay.key_of(args)
+        if kwargs or self._bindings is None:
+            key = None
+        for read, value in self._bindings or ():
+            if read() is not value:
+                self._replays.clear()
+        if play := self._replays.get(key):
+            return play(*operands)
         leaves: list[Any] = []
         _map(leaves.append, (args, kwargs))
         if any(isinstance(leaf, Tensor) and leaf.is_traced for leaf in leaves):
             return self._function(*args, **kwargs)  # Inside another, it is simply part of that.
+        with tape.recording(operands) as steps:
+            made, results = self._trace(args, kwargs, leaves)
+        if key is not None and key not in self._replays:
+            if not self._replays or len(self._replays) >= _REMEMBERED:
+                self._replays, self._bindings = {}, purity.bindings(self._function)
+            self._replays[key] = (
+                None if self._bindings is None else replay.player(steps, made, args)
+            )
+        return results
+
+    def _trace(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Any, Any]:
+        """The results as tensors, and as the caller gets them."""
         tensors = {id(leaf): leaf for leaf in leaves if _is_tensor(leaf)}
         given = {key: lazy_of(leaf) for key, leaf in tensors.items()}
         stand_ins = {key: Tensor(lazy) for key, lazy in given.items()}
         args, kwargs = _map(lambda leaf: stand_ins.get(id(leaf), leaf), (args, kwargs))
 
-        def result(value: Any) -> Any:
-            if not (isinstance(value, Tensor) and value.is_traced):
+        def computed(value: Any) -> Any:
+            if not (isinstance(value, Tensor) and isinstance(value._data, Lazy)):
                 return value
-            return settle(lazy_of(value), leaves, format=self._format if value.ndim else None)
+            return tensor_of(value._data, leaves, self._format if value.ndim else None)
 
-        results = _map(result, self._function(*args, **kwargs))
+        made = _map(computed, self._function(*args, **kwargs))
         # Every new value is complete before any argument is overwritten.
         changed = {key: t for key, t in stand_ins.items() if t._data is not given[key]}
-        for key, value in [(key, settle(lazy_of(t), leaves)) for key, t in changed.items()]:
-            deliver(functions.asarray(value), (), out=tensors[key])
-        return results
+        for key, value in [(key, tensor_of(lazy_of(t), leaves)) for key, t in changed.items()]:
+            tape.spoil()
+            deliver(value, (), out=tensors[key])
+        return made, _map(lambda r: deliver(r, leaves) if isinstance(r, Tensor) else r, made)
 
     def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
         return self if instance is None else partial(self, instance)

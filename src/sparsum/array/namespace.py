@@ -7,7 +7,7 @@ import numpy as np
 
 from sparsum.array import functions
 from sparsum.array.numpy_like import axes_of
-from sparsum.array.tensor import Result, Tensor, compute, deliver
+from sparsum.array.tensor import Result, Tensor, compute, deliver, matmul
 from sparsum.lazy import elementwise, structure
 
 
@@ -85,9 +85,10 @@ Tensor.functions.update({getattr(np, f.__name__): f for f in (*_OWN, *_METHODS)}
 Tensor.functions.update(
     {
         np.lib.stride_tricks.sliding_window_view: sliding_window_view,
+        np.matmul: matmul,
         np.amin: min,
         np.amax: max,
-        np.einsum: lambda *args, optimize=False, **options: functions.einsum(*args, **options),
+        np.einsum: functions.einsum,
         np.shape: lambda x: x.shape,
         np.ndim: lambda x: x.ndim,
         np.size: lambda x: x.size,

@@ -42,7 +42,7 @@ from sparsum.errors import (
 from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
-from sparsum.lazy import elementwise, reductions, structure
+from sparsum.lazy import elementwise, reductions, structure, tape
 from sparsum.lazy.base import Constant, Lazy, Leaf, View, positive_zero
 from sparsum.runtime import memory
 from sparsum.scalar import operators as ops
@@ -53,6 +53,8 @@ Result: TypeAlias = Any
 
 # Sums and products of tensors whose fill is zero need no expression built, which saves time.
 _DIRECT = {np.add: ops.ADD, np.subtract: ops.SUBTRACT, np.multiply: ops.MULTIPLY}
+_product = dispatch.prepared(operations.matmul)
+_SMALL = 1 << 16
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Result]:
@@ -111,7 +113,10 @@ class Tensor(NDArrayOperatorsMixin):
     @property
     def _stored(self) -> Content:
         """Inside `jit`, what needs storage has the expression so far computed."""
-        return self._data.evaluated().content if isinstance(self._data, Lazy) else self._data
+        if not isinstance(self._data, Lazy):
+            return self._data
+        tape.spoil()
+        return self._data.evaluated().content
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -353,7 +358,7 @@ class Tensor(NDArrayOperatorsMixin):
     def __matmul__(self, other: Any) -> Result:
         if type(other) is np.ndarray and type(self._data) is Storage and self._fill is None:
             # Solvers make this call over and over on small inputs, where each microsecond shows.
-            result = dispatch.run(operations.matmul, (self._data, other))
+            result = _product(self._data, other)
             if type(result) is np.ndarray and result.ndim:
                 return result
             return deliver(Tensor(result), (other,))
@@ -425,6 +430,8 @@ def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
         return deliver(
             Tensor(dispatch.run(operations.elementwise, contents, _DIRECT[ufunc])), (), out
         )
+    if out is None and (result := _on_values(ufunc, operands)) is not None:
+        return deliver(result, operands)
     lazies = lazies_of(operands)
     result = elementwise.apply(ufunc, *lazies)
     # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.
@@ -434,6 +441,28 @@ def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
     return settle(
         result, [o for o in operands if not (stretched and isinstance(o, np.ndarray))], out
     )
+
+
+def _on_values(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | None:
+    """A function of one small tensor and numbers, for which planning would be most of the time."""
+    tensor, *others = [o for o in operands if type(o) not in (int, float)] or [None]
+    if others or type(tensor) is not Tensor or type(data := tensor._data) is not Storage:
+        return None
+    if (
+        len(data.values) > _SMALL
+        or data.dtype.char not in "fd"
+        or data.dtype is not data.type.element
+    ):
+        return None
+    fill = data.dtype.type(tensor._fill or 0)
+    with np.errstate(all="ignore"):
+        try:
+            made, fill = (
+                ufunc(*[x if o is tensor else o for o in operands]) for x in (data.values, fill)
+            )
+        except (TypeError, OverflowError):
+            return None
+    return Tensor(values.stored_once(data.with_values(made, made.dtype)), DENSE, fill)
 
 
 def compute(
@@ -456,6 +485,11 @@ def settle(
             isinstance(lazy, View | structure.Strided | Leaf) or lazy is operands[0]._data
         )
         return _view_of(operands[0], lazy) if is_view else Tensor(lazy)
+    return deliver(tensor_of(lazy, operands, format), operands, out)
+
+
+def tensor_of(lazy: Lazy, operands: Sequence[Any], format: Format | None = None) -> Tensor:
+    """The expression computed, and sharing no memory with an array among the operands."""
     content = lazy.evaluated().content if format is None else lazy.compute_as(format)
     if any(
         isinstance(o, np.ndarray)
@@ -465,7 +499,7 @@ def settle(
     ):
         content = values.cast(np.asarray(content), lazy.dtype, copy=True)
     tensor = Tensor(content, DENSE, lazy.fill)
-    return deliver(tensor if format is None else tensor.asformat(format), operands, out)
+    return tensor if format is None else tensor.asformat(format)
 
 
 def _view_of(base: Tensor, lazy: Lazy) -> Tensor:

@@ -58,7 +58,7 @@ def sum_type(dtype: DType) -> Element:
 
 
 def in_numpy(
-    function: Callable[..., Any], contents: Sequence[Content], shape: tuple[int, ...], dtype: DType
+    function: Callable[..., Any], shape: tuple[int, ...], dtype: DType, *contents: Content
 ) -> Content:
     """An elementwise function of dense tensors. Where they all repeat, so does the result."""
     arrays = [
@@ -67,7 +67,8 @@ def in_numpy(
     ]
     size = math.prod(subscripts.broadcast([array.shape for array in arrays]).extents.values())
     memory.ensure_room(size * dtype.itemsize, "an elementwise function")
-    result = np.asarray(function(*arrays))
+    with np.errstate(all="ignore"):
+        result = np.asarray(function(*arrays))
     return result if result.shape == shape else broadcast(result, shape)
 
 

@@ -18,7 +18,7 @@ _OPTIMIZE = ("greedy", 2**31)
 
 def contraction(
     definition: Definition, operands: Sequence[Content], extents: Mapping[Index, int]
-) -> Callable[[], Array] | None:
+) -> Callable[..., Array] | None:
     match definition.value:
         case Reduce(op=op, args=(Map(is_product=True, args=args),)) if op is ADD:
             factors = [factor for factor in args if isinstance(factor, Access)]
@@ -34,12 +34,12 @@ def contraction(
     letters = dict(zip(extents, ascii_letters, strict=False))
     *inputs, output = ("".join(map(letters.__getitem__, t)) for t in (*terms, definition.indices))
 
-    def compute() -> Array:
+    def compute(*operands: Array) -> Array:
         size = math.prod(extents[index] for index in definition.indices)
         memory.ensure_room(size * definition.value.dtype.itemsize, "a dense product")
         squeezed = (
-            np.asarray(array)[tuple(0 if i == PINNED else slice(None) for i in factor.indices)]
-            for array, factor in zip(arrays, factors, strict=True)
+            operands[f.operand][tuple(0 if i == PINNED else slice(None) for i in f.indices)]
+            for f in factors
         )
         text = f"{','.join(inputs)}->{output}"
         return np.asarray(np.einsum(text, *squeezed, optimize=_OPTIMIZE))

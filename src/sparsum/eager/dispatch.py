@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,25 +61,35 @@ def recording(run: bool = True) -> Iterator[list[Launch]]:
 
 def run(operation: Operation, operands: Sequence[Content], *options: Hashable) -> Result:
     """Computes `operation(operands, *options)`."""
-    if (record := _recorder.get()) is not None:
-        operands = list(map(readable, operands))
-        return record(operation(operands, *options), operands)
-    key: list[Hashable] = [operation, options, checks_bounds.get()]
-    for data in operands:  # `operands.signature`, without the call.
-        key += (
-            (data.dtype, data.shape, data.strides)
-            if isinstance(data, np.ndarray)
-            else data.signature
-        )
-    if (runner := _runners.get(tuple(key))) is not None:
-        return runner(*operands)
-    usable = list(map(readable, operands))
-    if any(map(operator.is_not, usable, operands)):
-        return run(operation, usable, *options)
-    if len(_runners) >= _REMEMBERED:
-        _runners.clear()  # Plans and kernels are cached too, so little is lost.
-    runner = _runners[tuple(key)] = _runner(operation(operands, *options), operands)
-    return runner(*operands)
+    return prepared(operation, *options)(*operands)
+
+
+@lru_cache(_REMEMBERED, typed=True)
+def prepared(operation: Operation, *options: Hashable) -> Runner:
+    """The operation as a function of its operands alone, for a caller that will use it again."""
+
+    def call(*operands: Content) -> Result:
+        key: tuple[Hashable, ...] = (call, _recorder.get(), checks_bounds.get())
+        for data in operands:  # `operands.signature`, without the call.
+            key += (
+                (data.dtype, data.shape, data.strides)
+                if type(data) is np.ndarray
+                else (data.signature,)
+            )  # type: ignore[union-attr]
+        return (_runners.get(key) or first_time(key, operands))(*operands)
+
+    def first_time(key: Hashable, operands: Sequence[Content]) -> Runner:
+        usable = list(map(readable, operands))
+        if any(map(operator.is_not, usable, operands)):
+            return lambda *_: call(*usable)
+        request = operation(operands, *options)
+        if (record := _recorder.get()) is not None:
+            return lambda *_: record(request, operands)
+        if len(_runners) >= _REMEMBERED:
+            _runners.clear()  # Plans and kernels are cached too, so little is lost.
+        return _runners.setdefault(key, _runner(request, operands))
+
+    return call
 
 
 def program(request: Request, operands: Sequence[Content], target: Target | None = None) -> Program:

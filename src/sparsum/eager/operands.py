@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import TypeAlias
 
 import numpy as np
@@ -24,7 +25,7 @@ class Broadcast:
     def __init__(self, base: Data, shape: tuple[int, ...], axes: tuple[int | None, ...]) -> None:
         self.base, self.shape, self.axes = readable(base), shape, axes
         self.ndim, self.dtype = len(shape), base.dtype
-        self.signature = (Broadcast, shape, axes, *signature(self.base))
+        self.signature = (Broadcast, shape, axes, signature(self.base))
 
     @property
     def repeats(self) -> int:
@@ -70,7 +71,7 @@ def base_of(content: Content) -> Data:
     return content.base if isinstance(content, Broadcast) else content
 
 
-def signature(content: Content | Steps) -> tuple[object, ...]:
+def signature(content: Content | Steps) -> Hashable:
     """Operands with one signature get one plan."""
     if isinstance(content, np.ndarray):
         return content.dtype, content.shape, content.strides

@@ -44,7 +44,7 @@ class Storage:
         # What a kernel is passed for this operand.
         self.arguments: tuple[bytes | Array, ...] = (pack(*shape, *counts), *arrays, values)
         # Operands with one signature get one plan.
-        self.signature = (type.token, shape, *map(int.bit_length, counts))
+        self.signature = pack(type.token, *shape, *map(int.bit_length, counts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies are built afresh, because a signature means nothing in another process."""
@@ -68,7 +68,8 @@ class Storage:
         return sum(array.nbytes for array in (*self.arrays, values))
 
     def with_values(self, values: Array, element: Element, uniform: bool = False) -> Storage:
-        type = replace(self.type, element=element, uniform=uniform)
+        same = element is self.type.element and uniform == self.type.uniform
+        type = self.type if same else replace(self.type, element=element, uniform=uniform)
         return Storage(type, self.shape, self.arrays, values, self.counts)
 
     def transpose(self, axes: tuple[int, ...]) -> Storage:

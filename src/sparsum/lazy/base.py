@@ -19,6 +19,7 @@ from sparsum.formats.maps import Link
 from sparsum.formats.splat import Steps
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Access, Definition, Index, Node
+from sparsum.lazy import tape
 from sparsum.scalar.dtypes import Array, DType
 from sparsum.scalar.operators import ADD, Operator
 from sparsum.schedule.commands import Schedule
@@ -137,6 +138,7 @@ class Leaf(Lazy):
 
     def to_numpy(self) -> Array:
         """The elements, which for a dense tensor may be the tensor's own."""
+        tape.spoil()
         dense = conversions.dense(self.content, self.dtype)
         if self.is_sparse and self.fill != 0:
             stored = dispatch.run(operations.pattern, [self.content], operations.DENSE)
@@ -156,7 +158,7 @@ class Constant(Lazy):
 
     def compute(self, format: Format | None = None) -> Content:
         scalar = np.asarray(self.value)
-        return broadcast(scalar, self.shape) if self.shape else scalar
+        return tape.constant(broadcast(scalar, self.shape) if self.shape else scalar)
 
 
 class View(Lazy):
@@ -187,7 +189,8 @@ class View(Lazy):
         if len(along) == self.ndim < len(self.axes):  # It drops dimensions of one element.
             return super().compute()
         if len(along) == len(self.axes) == self.ndim:
-            return content.transpose(tuple(along.index(axis) for axis in range(self.ndim)))
+            order = tuple(along.index(axis) for axis in range(self.ndim))
+            return tape.call(lambda content: content.transpose(order), content)
         if isinstance(content, Broadcast):
             return Broadcast(
                 content.base,
@@ -267,7 +270,8 @@ class Kernel:
 
     def constant(self, value: Any) -> Access:
         """An argument of the kernel, so that a new value compiles nothing."""
-        return self.access(np.asarray(value).astype(compute_type(as_element(value.dtype))), ())
+        array = np.asarray(value).astype(compute_type(as_element(value.dtype)))
+        return self.access(tape.constant(array), ())
 
     def run(self, value: Node, format: Format | None = None, op: Operator = ADD) -> Content:
         definition = Definition(
@@ -279,8 +283,11 @@ class Kernel:
         if not self.schedule and (
             product := blas.contraction(definition, self.operands, self.extents)
         ):
-            return conversions.convert(product(), format or operations.DENSE, self.element)
+            return conversions.convert(
+                tape.call(product, *self.operands), format or operations.DENSE, self.element
+            )
         if not self.result.is_sparse:
             format = format or operations.DENSE
         options = (definition, tuple(self.extents.items()), tuple(self.labels), format)
-        return dispatch.run(operations.fused, self.operands, *options, self.element, self.schedule)
+        run = dispatch.prepared(operations.fused, *options, self.element, self.schedule)
+        return tape.call(run, *self.operands)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Map, Node
+from sparsum.lazy import tape
 from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, Shape, same_value
 from sparsum.scalar import operators as ops
 from sparsum.scalar import ufuncs
@@ -113,7 +115,9 @@ class Elementwise(Lazy):
     def _dense_in_numpy(self) -> Content:
         leaves = (arg.evaluated() for arg in self.args)
         contents = [leaf.to_numpy() if leaf.is_sparse else leaf.content for leaf in leaves]
-        return arithmetic.in_numpy(self.function, contents, self.shape, self.dtype)
+        return tape.call(
+            partial(arithmetic.in_numpy, self.function, self.shape, self.dtype), *contents
+        )
 
     def _sparse_in_numpy(self) -> Content:
         """Puts each argument on the result's pattern, and calls the function on their values."""
@@ -159,7 +163,9 @@ class Cast(Lazy):
 
     def compute(self, format: Format | None = None) -> Content:
         if isinstance(arg := self.args[0], Leaf):
-            return conversions.astype(arg.content, as_element(self.dtype))
+            return tape.call(
+                partial(conversions.astype, element=as_element(self.dtype)), arg.content
+            )
         return super().compute(format)
 
 
@@ -187,9 +193,7 @@ class Everywhere(Lazy):
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         (arg,) = self.args
         node = arg.node(kernel, indices)
-        return _on_pattern(
-            filled(kernel, node, arg.fill) if arg.fill else node, [kernel.constant(np.True_)], True
-        )
+        return everywhere(kernel, filled(kernel, node, arg.fill) if arg.fill else node)
 
 
 class Pattern(Lazy):
@@ -218,6 +222,10 @@ class Filtered(Lazy):
 
 def filled(kernel: Kernel, node: Node, fill: Any) -> Node:
     return nodes.Fill(node.dtype, (node, kernel.constant(fill)))
+
+
+def everywhere(kernel: Kernel, node: Node) -> Node:
+    return _on_pattern(node, [kernel.constant(np.True_)], True)
 
 
 def _on_pattern(value: Node, leads: Sequence[Node], intersects: bool) -> Node:

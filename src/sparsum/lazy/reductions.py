@@ -13,10 +13,20 @@ from sparsum.eager.operands import Content
 from sparsum.eager.subscripts import Labels
 from sparsum.errors import ShapeError
 from sparsum.formats.format import Format
+from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Node
 from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, Shape, View, same_value, view
-from sparsum.lazy.elementwise import Pattern, Refilled, apply, cast, factors_of, promoted, where
+from sparsum.lazy.elementwise import (
+    Pattern,
+    Refilled,
+    apply,
+    cast,
+    everywhere,
+    factors_of,
+    promoted,
+    where,
+)
 from sparsum.lazy.structure import broadcast_to
 from sparsum.scalar import ufuncs
 from sparsum.scalar.dtypes import BOOL, FLOAT64, INT64
@@ -49,7 +59,9 @@ class Stored(Lazy):
             return True
         if self.has_sparse:
             # Joining the kernel's sum must not take stored zeros from a sparse result's pattern.
-            return as_factor and (self.is_sparse or not kernel.result.is_sparse)
+            if as_factor:
+                return self.is_sparse or not kernel.result.is_sparse
+            return not self.is_sparse and self._is_row_by_row(kernel)
         # A dense result larger than its inputs is worth computing only where it is needed, or
         # not at all if the sum around it can be taken first.
         if kernel.body.is_sparse:
@@ -57,6 +69,15 @@ class Stored(Lazy):
         return (
             as_factor and self.op is ADD and self.size > max(kernel.body.read, kernel.result.size)
         )
+
+    def _is_row_by_row(self, kernel: Kernel) -> bool:
+        """Whether each element is needed once, and is summed in one go as its terms are stored."""
+        if kernel.body is not kernel.result or kernel.result.is_sparse or self.ndim != 1:
+            return False
+        if kernel.result.shape != self.shape or len(self.axes) != 1:
+            return False
+        factors = [f for f in factors_of(self.args[0]) if f.has_sparse]
+        return len(factors) == 1 and _first_axis(factors[0]) == self.kept[0]
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         (arg,) = self.args
@@ -66,13 +87,26 @@ class Stored(Lazy):
             kernel, tuple(by_axis[axis] for axis in range(arg.ndim)), as_factor and self.op is ADD
         )
         if not (as_factor and (self.op is ADD or kernel.result is self)):
-            return nodes.total(body, summed, self.op)
+            total = nodes.total(body, summed, self.op)
+            # A dense sum of no terms is a zero like any other, to the function around it.
+            return everywhere(kernel, total) if self.has_sparse and not self.is_sparse else total
         kernel.summed += summed
         return body
 
     def compute(self, format: Format | None = None) -> Content:
         kernel = Kernel(self, self.args[0])
         return kernel.run(self.inline(kernel, kernel.indices, True), format, self.op)
+
+
+def _first_axis(value: Lazy) -> int | None:
+    """The axis along which the first level of a stored matrix runs, if that level is full."""
+    if isinstance(value, View) and value.args:
+        axis = _first_axis(value.args[0])
+        return None if axis is None else value.axes[axis]
+    if not (isinstance(value, Leaf) and isinstance(value.content, Storage)):
+        return None
+    format = value.content.type.format
+    return format.order[0] if format.is_permutation and format.levels[0].full else None
 
 
 def reduce(ufunc: np.ufunc, arg: Lazy, axes: Sequence[int], names: Sequence[str] = ()) -> Lazy:

@@ -14,9 +14,10 @@ from sparsum.formats.format import Format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Node
+from sparsum.lazy import tape
 from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, view
 from sparsum.lazy.elementwise import Filtered, Pattern, apply, cast, where
-from sparsum.scalar.dtypes import BOOL
+from sparsum.scalar.dtypes import BOOL, Array
 
 
 def transpose(arg: Lazy, order: Sequence[int]) -> Lazy:
@@ -76,10 +77,15 @@ def strided(
         return Constant(arg.value, lazy.shape)
     if not (isinstance(arg, Leaf) and isinstance(array := arg.content, np.ndarray)) or arg.name:
         return lazy
-    first = array[(slice(None),) * axis + (slice(start, None),)]
-    strides = [*array.strides, array.strides[axis]][: lazy.ndim]
-    strides[axis] *= step if length > 1 else 1
-    return Leaf(as_strided(first, lazy.shape, strides, writeable=False))
+    shape = lazy.shape
+
+    def restrided(array: Array) -> Array:
+        first = array[(slice(None),) * axis + (slice(start, None),)]
+        strides = [*array.strides, array.strides[axis]][: len(shape)]
+        strides[axis] *= step if length > 1 else 1
+        return as_strided(first, shape, strides, writeable=False)
+
+    return Leaf(tape.call(restrided, array))
 
 
 def windows(arg: Lazy, sizes: Sequence[int], axes: Sequence[int]) -> Lazy:
@@ -133,7 +139,7 @@ def _picked(item: Any, size: int) -> range:
 
 
 def numbers(start: int, count: int) -> Lazy:
-    return Leaf(broadcast(Steps(np.array([start, 1]), count), (count,)))
+    return Leaf(tape.constant(broadcast(Steps(np.array([start, 1]), count), (count,))))
 
 
 def triangle(arg: Lazy, diagonal: int, lower: bool) -> Lazy:

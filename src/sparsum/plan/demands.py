@@ -38,7 +38,7 @@ def meet(problem: Problem, nest: Nest, schedule: Schedule) -> Nest:
         for index, c in schedule.bounds
         if c.args[3] == "MaxExact" and isinstance(index, str)
     )
-    return replace(with_loops(nest, changes), fixed=fixed, share=schedule.share)
+    return replace(with_loops(nest, changes), fixed=nest.fixed + fixed, share=schedule.share)
 
 
 def _balanced_by(problem: Problem, nest: Nest, loop: Variable, command: Command) -> Nest:

@@ -65,7 +65,10 @@ def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
         and index in access.indices
         and math.prod(map(problem.size, access.indices)) * access.dtype.itemsize > _CACHE_BYTES
     ]
-    return replace(_assign(nest, {index: lanes}), prefetched=tuple(large))
+    # A known width needs no loop and no mask, and lets a row stay in registers between uses.
+    known = index in problem.exact and index not in problem.sparse_indices
+    fixed = ((str(index), problem.size(index)),) * known
+    return replace(_assign(nest, {index: lanes}), prefetched=tuple(large), fixed=fixed)
 
 
 def _is_contiguous(nest: Nest, site: Site) -> bool:

@@ -58,6 +58,7 @@ class Problem:
     wide: bool = False
     is_step: bool = False
     schedule: Schedule | None = None
+    exact: frozenset[Index] = frozenset()  # Those with small extents that needed no rounding.
 
     @cached_property
     def extent(self) -> Mapping[Index, int]:

@@ -1,7 +1,7 @@
 """Calls kernels on tensors: passes their buffers in, and wraps up what comes out."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -12,7 +12,7 @@ from sparsum.formats.storage import Data, Storage, pack
 from sparsum.formats.types import Arrangement, DenseType
 from sparsum.graph.nodes import Index
 from sparsum.plan.steps import Settle
-from sparsum.runtime import memory
+from sparsum.runtime import memory, recycle
 from sparsum.runtime.launch import Executable
 from sparsum.scalar.dtypes import Array, DType
 from sparsum.schedule.nest import Nest, Sort, Write
@@ -36,13 +36,18 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
             out = allocate()
             if start:
                 out.fill(start)
-            kernel([sizes, *_arguments(operands), out], purpose)
+            kernel((sizes, *operands, out), purpose)
             return out
 
-        return run_dense
+        def run_simple(*operands: Data) -> Result:
+            enter(*operands, out := allocate())
+            return out
+
+        enter = partial(kernel.enter, None, sizes)
+        return run_simple if kernel.is_simple and not start else run_dense
 
     def run_sparse(*operands: Data) -> Result:
-        buffers = kernel((sizes, *_arguments(operands)), purpose)
+        buffers = kernel((sizes, *operands), purpose)
         if job.write is Write.SHARE:
             (source,) = (operands[access.operand] for access in job.sparse)
             assert isinstance(source, Storage)
@@ -85,13 +90,6 @@ def relayout(axis: int, purpose: str) -> Runner:
     return run
 
 
-def _arguments(operands: Sequence[Data]) -> list[bytes | Array]:
-    arguments: list[bytes | Array] = []
-    for data in operands:
-        arguments += (data,) if isinstance(data, np.ndarray) else data.arguments
-    return arguments
-
-
 def _allocator(
     shape: tuple[int, ...], dtype: DType, unit_axis: int | None, zeroed: bool, purpose: str
 ) -> Callable[[], Array]:
@@ -100,7 +98,10 @@ def _allocator(
         moved = (*shape[:unit_axis], *shape[unit_axis + 1 :], shape[unit_axis])
         in_order = _allocator(moved, dtype, None, zeroed, purpose)
         return lambda: np.moveaxis(in_order(), -1, unit_axis)
-    if 0 < math.prod(shape) * dtype.itemsize <= memory.UNCHECKED_BYTES:
+    size = math.prod(shape) * dtype.itemsize
+    if size in recycle.SIZES and len(shape) > 1 and not zeroed:
+        return partial(recycle.empty, shape, dtype, size)
+    if 0 < size <= memory.UNCHECKED_BYTES:
         return partial(np.zeros if zeroed else np.empty, shape, dtype)
     return partial(
         memory.allocate, shape, dtype, zeroed, f"{purpose} (a dense array of shape {shape})"

@@ -6,13 +6,18 @@ and the grain:
 
     a `bytes` object    the words packed in it
     an `ndarray`        its address, then its shape, then its strides in bytes
+    anything else       each item of its `arguments`, a tuple of those two
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from sparsum import loops as ir
 from sparsum.backend.llvm import ALLOCATE
+from sparsum.formats.storage import pack
 from sparsum.scalar.dtypes import INDEX, INT32
 
 ENTRY = "sparsum_entry"
@@ -22,11 +27,20 @@ MAX_WORDS = 8192
 _HEAD = object.__basicsize__ // INDEX.itemsize
 _TYPE, _SIZE = _HEAD - 1, _HEAD
 _DATA, _NDIM, _SHAPE, _STRIDES = range(_HEAD, _HEAD + 4)
+_TUPLE_ITEMS = tuple.__basicsize__ // INDEX.itemsize
 _BYTES_CONTENT = (bytes.__basicsize__ - 1) // INDEX.itemsize
 
 # The words of the record that each kernel's `self` holds, and of the context of one call.
-_KERNEL, _POOL, _BYTES_TYPE = range(3)
+_KERNEL, _POOL, _BYTES_TYPE, _ARRAY_TYPE, _ARGUMENTS = range(5)
 CONTEXT_POOL, _ALLOCATOR, _THREAD_STATE = range(3)
+
+
+_ATTRIBUTE = sys.intern("arguments")
+
+
+def record(kernel: int, pool: int) -> bytes:
+    """The `self` of a kernel's function, from the addresses of its code and of the pool's state."""
+    return pack(kernel, pool, id(bytes), id(np.ndarray), id(_ATTRIBUTE))
 
 
 def functions() -> list[ir.Function]:
@@ -54,9 +68,7 @@ def _entry() -> ir.Function:
                 words[filled] = source[k]
                 ir.update(filled, 1)
 
-        append(ir.view("pool", INDEX, record[_POOL]), 2)
-        with ir.loop("number", 1, count) as number:
-            arg = ir.view("arg", INDEX, args[number])
+        def unpack(arg: ir.Buffer) -> None:
             with ir.when(arg[_TYPE] == record[_BYTES_TYPE]):
                 append(arg.after(_BYTES_CONTENT), arg[_SIZE] // INDEX.itemsize)
             with ir.otherwise():
@@ -64,6 +76,21 @@ def _entry() -> ir.Function:
                 append(arg.after(_DATA), 1)
                 append(ir.view("shape", INDEX, arg[_SHAPE]), ndim)
                 append(ir.view("strides", INDEX, arg[_STRIDES]), ndim)
+
+        append(ir.view("pool", INDEX, record[_POOL]), 2)
+        with ir.loop("number", 1, count) as number:
+            arg = ir.view("arg", INDEX, args[number])
+            is_array = ir.cast(ir.call("PyType_IsSubtype", arg[_TYPE], record[_ARRAY_TYPE]), INT32)
+            with ir.when((is_array != 0) | (arg[_TYPE] == record[_BYTES_TYPE])):
+                unpack(arg)
+            with ir.otherwise():
+                address = ir.call("PyObject_GetAttr", args[number], record[_ARGUMENTS])
+                with ir.when(address == 0):
+                    ir.return_(0)
+                items = ir.view("items", INDEX, address)
+                with ir.loop("item", 0, items[_SIZE]) as item:
+                    unpack(ir.view("arg", INDEX, items[_TUPLE_ITEMS + item]))
+                ir.call("Py_DecRef", address)
 
         context = ir.local("context", INDEX, 3)
         context[CONTEXT_POOL], context[_ALLOCATOR] = record[_POOL], args[0]

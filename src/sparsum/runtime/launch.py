@@ -9,7 +9,7 @@ from functools import cache
 from sparsum.backend import llvm, machine
 from sparsum.backend.target import host
 from sparsum.errors import ArgumentError
-from sparsum.formats.storage import pack
+from sparsum.formats.storage import Data
 from sparsum.loops.statements import Kernel
 from sparsum.runtime import cache as disk
 from sparsum.runtime import entry, memory, pool, threads
@@ -36,8 +36,10 @@ class Executable:
         allocated = [allocation.memory for allocation in module.allocations]
         self._results = [allocated.index(result) for result in kernel.results]
         self.enter = _load_kernel(module.text)
+        # Such a kernel needs no allocator and has no status, so it can be entered directly.
+        self.is_simple = not self._allocations and not self._failures
 
-    def __call__(self, arguments: Sequence[bytes | Array], purpose: str) -> list[Array]:
+    def __call__(self, arguments: Sequence[bytes | Data], purpose: str) -> list[Array]:
         """Runs the kernel and returns its results. `purpose` names the operation in errors."""
         buffers: dict[int, Array] = {}
 
@@ -82,7 +84,7 @@ def _support() -> tuple[dict[str, int], _MethodDef]:
 def _load_kernel(text: str) -> Callable[..., int]:
     symbols, method = _support()
     address = _load(text, symbols, llvm.KERNEL)[llvm.KERNEL]
-    record = pack(address, threads.state.ctypes.data, id(bytes))
+    record = entry.record(address, threads.state.ctypes.data)
     signature = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )

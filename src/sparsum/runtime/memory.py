@@ -33,7 +33,7 @@ def buffer(count: int, dtype: DType, zeroed: bool, purpose: str, name: str) -> A
         return np.zeros(count, dtype) if zeroed else np.empty(count, dtype)
     if size not in recycle.SIZES:
         return allocate((count,), dtype, zeroed, f"{purpose} ({name})")
-    array = recycle.empty(count, dtype)
+    array = recycle.empty(count, dtype, size)
     if zeroed:
         array.view(np.uint8).fill(0)
     return array

@@ -1,6 +1,7 @@
 """The thread pool, written in the loop IR and compiled like a kernel.
 
-One job runs at a time. Its caller works too, and threads claim parts from a shared counter. A
+One job runs at a time, and its caller works too. Each thread starts on its own run of parts, which
+is still in its cache if the job is a repeat, and then helps with the others'. A
 caller that finds the pool busy runs all its parts itself, which gives the same result. The caller
 waits only for workers that joined, so one that is slow to wake costs nothing.
 
@@ -38,15 +39,14 @@ class Field(IntEnum):
     PARTS = OPEN + 3
     WORKERS = OPEN + 4
     STATUS = OPEN + 5
-    NEXT_PART = OPEN + 6
-    JOINED = OPEN + 7
+    JOINED = OPEN + 6
     SEATS = 3 * _LINE
 
 
 STATE_WORDS = Field.SEATS + MAX_THREADS * _LINE
 
 # The words of a worker's seat, and the values of the first.
-_MODE, _LOCK, _NUMBER, _POOL = range(4)
+_MODE, _LOCK, _NUMBER, _POOL, _NEXT_PART, _LAST_PART = range(6)
 _SPINNING, _CALLED, _ASLEEP = range(3)
 
 
@@ -95,7 +95,11 @@ def _run_job(
 ) -> ir.Expr:
     pool[Field.TASK], pool[Field.WORDS] = task, words
     pool[Field.PARTS], pool[Field.WORKERS] = parts, workers
-    pool[Field.STATUS] = pool[Field.NEXT_PART] = 0
+    pool[Field.STATUS] = 0
+    with ir.loop("number", 0, workers) as number:
+        seat = _seat(pool, number)
+        seat[_NEXT_PART] = parts * number // workers
+        seat[_LAST_PART] = parts * (number + 1) // workers
     ir.atomic("exchange", pool.address(Field.OPEN), 1)
     with ir.loop("number", 1, ir.minimum(workers, pool[Field.STARTED] + 1)) as number:
         seat = _seat(pool, number)
@@ -111,13 +115,18 @@ def _run_job(
 
 
 def _claim_parts(pool: ir.Buffer, worker: ir.Expr) -> None:
-    with ir.block("claiming", repeats=True) as leave_if:
-        part = ir.atomic("add", pool.address(Field.NEXT_PART), 1)
-        leave_if(part >= pool[Field.PARTS])
-        status = ir.call(pool[Field.TASK], 0, pool[Field.WORDS], part, worker)
-        with ir.when(status != 0):
-            ir.atomic("exchange", pool.address(Field.STATUS), status)
-        leave_if(status != 0)
+    workers = ir.let("workers", pool[Field.WORKERS])
+    task, words = ir.let("task", pool[Field.TASK]), ir.let("words", pool[Field.WORDS])
+    with ir.block("working") as stop_if, ir.loop("other", 0, workers) as other:
+        seat = _seat(pool, (worker + other) % workers)
+        with ir.block("claiming", repeats=True) as leave_if:
+            leave_if(ir.atomic("load", seat.address(_NEXT_PART)) >= seat[_LAST_PART])
+            part = ir.atomic("add", seat.address(_NEXT_PART), 1)
+            leave_if(part >= seat[_LAST_PART])
+            status = ir.call(task, 0, words, part, worker)
+            with ir.when(status != 0):
+                ir.atomic("exchange", pool.address(Field.STATUS), status)
+            stop_if(status != 0)
 
 
 def _worker() -> ir.Function:

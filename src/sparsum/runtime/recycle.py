@@ -1,58 +1,60 @@
-"""Reuses the memory of buffers that have just been freed.
+"""Reuses the memory of buffers that have been freed.
 
 `malloc` hands blocks of middling size back to the system, and each page of the next one then
-costs a fault, which can take longer than the kernel that fills it. So a few are kept here.
+costs a fault, which can take longer than the kernel that fills it. So the blocks last handed out
+are remembered here. Every view of a block refers to it, so its reference count shows it idle.
 """
 
-import weakref
-from collections import deque
-from contextlib import suppress
+import os
+import sys
+import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from sparsum.scalar.dtypes import Array, DType
 
-SIZES = range(64 << 10, 32 << 20)
-_MOST_IDLE_BYTES = 64 << 20
-_MOST_IDLE_BLOCKS = 32
+SIZES = range(32 << 10, 32 << 20)
+_MOST_BYTES = 96 << 20
+_MOST_BLOCKS = 32
+_LINE_BYTES = 64
 
 
-class _Block:
-    """Compares by identity, as an array would not."""
-
-    def __init__(self, memory: Array) -> None:
-        self.memory = memory
-
-
-# Oldest first. A finalizer can run at any moment, so each access is one atomic call, with no lock.
-_idle: deque[_Block] = deque(maxlen=_MOST_IDLE_BLOCKS)
+class _Block(NamedTuple):
+    memory: Array
+    size: int
+    start: int  # Of the first cache line. A vector that straddles two is twice the work to store.
 
 
-def empty(count: int, dtype: DType) -> Array:
-    block = _take(_size_class(count * dtype.itemsize))
-    # Behind a memoryview, this array rather than `block` is the base that all its views keep alive.
-    array = np.frombuffer(block.memory.data, dtype, count)
-    weakref.finalize(array, _give_back, block).atexit = False
-    return array
+def _references(block: _Block) -> int:
+    return sys.getrefcount(block.memory)
 
 
-def _size_class(size: int) -> int:
-    """At most a sixteenth more than `size`."""
+_IDLE = _references(_Block(np.empty(0), 0, 0))
+_blocks: list[_Block] = []  # The last used comes last.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def empty(shape: int | tuple[int, ...], dtype: DType, size: int) -> Array:
+    """An array of `size` bytes, which holds on to at most a sixteenth more."""
     step = 1 << (size.bit_length() - 5)
-    return -(-size // step) * step
+    size = -(-size // step) * step
+    with _lock:
+        for number in range(len(_blocks) - 1, -1, -1):
+            if (block := _blocks[number]).size == size and _references(block) == _IDLE:
+                del _blocks[number]
+                break
+        else:
+            block = _new(size)
+        _blocks.append(block)
+        return np.ndarray(shape, dtype, block.memory, block.start)
 
 
-def _take(size: int) -> _Block:
-    for block in reversed(_idle.copy()):
-        if block.memory.size == size:
-            with suppress(ValueError):  # Another thread was quicker.
-                _idle.remove(block)
-                return block
-    return _Block(np.empty(size, np.uint8))
-
-
-def _give_back(block: _Block) -> None:
-    _idle.append(block)
-    with suppress(IndexError):
-        while sum(block.memory.size for block in _idle.copy()) > _MOST_IDLE_BYTES:
-            _idle.popleft()
+def _new(size: int) -> _Block:
+    while len(_blocks) >= _MOST_BLOCKS or size + sum(b.size for b in _blocks) > _MOST_BYTES:
+        del _blocks[0]
+    memory = np.empty(size + _LINE_BYTES, np.uint8)
+    return _Block(memory, size, -memory.ctypes.data % _LINE_BYTES)

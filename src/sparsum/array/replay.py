@@ -1,0 +1,57 @@
+"""Repeats a call of a jitted function from its tape, without running the function."""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsum.array.tensor import Tensor
+from sparsum.eager.operands import Broadcast
+from sparsum.formats.storage import Storage
+from sparsum.lazy.tape import Tape
+
+
+def key_of(args: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
+    """All that tracing can tell of the arguments, if that is sure, and their data."""
+    key: tuple[Hashable, ...] = ()
+    operands = []
+    for arg in args:
+        kind = type(arg)
+        data = arg._data if kind is Tensor else arg
+        if type(data) is np.ndarray and data.ndim:
+            key += (kind, data.dtype, data.shape, data.strides)
+        elif type(data) is Storage:
+            key += (data.signature, arg._fill)
+        elif kind in (int, bool, float, complex, str, type(None)) or isinstance(arg, np.number):
+            key += (kind, repr(arg))  # Equal numbers may differ, as 0.0 and -0.0 do.
+            continue
+        else:
+            return None, []
+        operands.append(data)
+    return key, operands
+
+
+def player(tape: Tape, results: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
+    """A function that gives results like these, which are one tensor or a tuple of them."""
+    several = type(results) is tuple
+    given = results if several else (results,)
+    if not given or not all(
+        isinstance(r, Tensor) and not isinstance(r._data, Broadcast) for r in given
+    ):
+        return None
+    play = tape.player([result._data for result in given])
+    if play is None:
+        return None
+    wrappers = [_wrapper(result, args) for result in given]
+    if several:
+        return lambda *operands: tuple(map(operator.call, wrappers, play(*operands)))
+    (wrap,) = wrappers
+    return lambda *operands: wrap(play(*operands)[0])
+
+
+def _wrapper(result: Tensor, args: Sequence[Any]) -> Callable[[Any], Any]:
+    if isinstance(result._data, np.ndarray) and any(isinstance(a, np.ndarray) for a in args):
+        return np.asarray if result.ndim else operator.itemgetter(())
+    dense_format, fill = result._dense_format, result._fill
+    return lambda data: Tensor(data, dense_format, fill)
