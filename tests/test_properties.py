@@ -18,12 +18,13 @@ from support import (
 )
 
 import sparsum as ss
-from sparsum.array.tensor import data_of
+from sparsum.array.tensor import data_of, lazy_of
 from sparsum.eager import dispatch
 from sparsum.eager.operations import Request
 from sparsum.elements.element import compute_type
 from sparsum.elements.registry import as_element
 from sparsum.graph import nodes
+from sparsum.lazy.base import Constant
 from sparsum.plan import lanes, search
 from sparsum.plan.problem import Problem
 from sparsum.scalar import operators as ops
@@ -169,6 +170,8 @@ def test_operators(seed, planner):
         with pytest.raises(TypeError):
             op(*operands)
         return
+    if op is not operator.mul:  # A scalar or a splat is all fill, and adds nothing to a pattern.
+        patterns = [p & (not isinstance(lazy_of(o), Constant)) for o, p in zip(operands, patterns)]
     pattern = (operator.and_ if op is operator.mul else operator.or_)(*patterns)
     check(lambda: op(*operands), op(*arrays), pattern, operands)
 

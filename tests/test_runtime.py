@@ -1,5 +1,6 @@
 """Threads, the kernel cache and memory."""
 
+import functools
 import multiprocessing
 import os
 import subprocess
@@ -192,7 +193,8 @@ def test_peak_memory_is_the_result_and_workspaces(compute, monkeypatch):
     result = compute(a)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= result.nbytes + 2 * 20 * 3000 + 10_000
+    stages = 2 * 12 * 2**18 * (result.shape == a.shape and result.format == "csr")
+    assert peak <= result.nbytes + 2 * 24 * 4096 + stages + 10_000
 
 
 def test_a_result_that_cannot_fit_is_refused(monkeypatch):
@@ -204,9 +206,23 @@ def test_a_result_that_cannot_fit_is_refused(monkeypatch):
 
 
 def test_memory_is_recycled_only_after_its_last_view():
-    first = recycle.empty(50_000, np.dtype(float))
+    new = functools.partial(recycle.empty, 50_000, np.dtype(float), 400_000)
+    first = new()
     address, view = first.ctypes.data, first[10:].view()
     del first
-    assert recycle.empty(50_000, np.dtype(float)).ctypes.data != address
+    assert new().ctypes.data != address
     del view
-    assert recycle.empty(50_000, np.dtype(float)).ctypes.data == address
+    assert address in [array.ctypes.data for array in (new(), new())]
+
+
+@pytest.mark.parametrize("format", ["csr", "coo", "dcsr"])
+def test_a_result_too_large_for_the_stage_is_counted_first(format, monkeypatch):
+    monkeypatch.setattr(recycle, "SIZES", range(0))
+    column = scipy.sparse.coo_array((np.arange(1.0, 1501), (range(1500), [0] * 1500)), (1500, 1500))
+    a, b = (ss.asarray(m, format=format) for m in (column, column.T))
+    assert ((a @ b).to_scipy() != column @ column.T).nnz == 0
+    tracemalloc.start()
+    result = a @ b
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= 1.05 * result.nbytes

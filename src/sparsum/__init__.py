@@ -42,6 +42,7 @@ from sparsum.array.namespace import (
     where,
 )
 from sparsum.array.tensor import Tensor, matmul
+from sparsum.array.tuning import tune
 from sparsum.elements.codebook import Codebook
 from sparsum.elements.element import ElementType
 from sparsum.elements.floats import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float16
@@ -106,6 +107,7 @@ __all__ = [
     "transpose",
     "tril",
     "triu",
+    "tune",
     "uint4",
     "where",
 ]

@@ -19,7 +19,7 @@ from sparsum.errors import ArgumentError
 from sparsum.formats.format import Format
 from sparsum.formats.maps import Digit, dimensions_of, extent_of
 from sparsum.formats.storage import Data, Storage, type_of
-from sparsum.formats.types import PositionsOverflow, SparseType
+from sparsum.formats.types import PositionsOverflow, SparseType, StageOverflow
 from sparsum.graph.nodes import PINNED, Definition, Index, operand_name
 from sparsum.loops import printer
 from sparsum.loops.statements import Kernel
@@ -32,10 +32,13 @@ from sparsum.runtime import calls, memory
 from sparsum.runtime.calls import Result, Runner
 from sparsum.runtime.launch import Executable, compiling
 from sparsum.schedule.commands import Schedule
-from sparsum.schedule.nest import FindDuplicates, Job, Nest, Sort
+from sparsum.schedule.nest import Job, Nest, Sort, SortFibers
 from sparsum.vectorize import vectorize
 
 STAGES = ("graph", "nest", "loops", "vector", "c", "mlir", "llvm", "asm")
+
+# Dense widths that are common enough to get kernels of their own.
+_EXACT_WIDTHS = (16, 32, 64)
 
 # Whether kernels check every access, as they do while a level is being tested.
 checks_bounds = ContextVar("checks_bounds", default=False)
@@ -86,6 +89,7 @@ class Program:
         purpose: str,
         target: Target | None = None,
         schedule: Schedule | None = None,
+        stages: bool = True,
     ) -> None:
         _check_bounds(schedule, extents)
         format.check_shape([extents[index] for index in definition.indices])
@@ -101,26 +105,34 @@ class Program:
                 self.extents,
                 [format, *(o.type.format for o in operands if isinstance(o, Storage))],
             ),
+            stages=stages,
             schedule=schedule,
-            exact=frozenset(i for i, n in extents.items() if n <= 128 and n.bit_count() == 1),
+            exact=frozenset(i for i, n in extents.items() if n in _EXACT_WIDTHS),
         )
 
     def compile(self) -> Runner:
         """The program as a function of the operands."""
+        problem = self.problem
         with compiling:
-            steps = plan(self.problem)
-            narrow = self._runner(steps)
+            runner = self._runner(steps := plan(problem))
         if all(isinstance(step.job, Nest) and not step.job.assembles for step in steps):
-            return narrow
+            return runner
 
         def run(*operands: Data) -> Result:
-            try:
-                return narrow(*operands)
-            except PositionsOverflow:
-                pass  # Leaving the handler first frees the buffers of the failed attempt.
-            with compiling:
-                wide = self._runner(plan(replace(self.problem, wide=True)))
-            return wide(*operands)
+            nonlocal problem, runner
+            tried, attempt = problem, runner
+            while True:
+                try:
+                    return attempt(*operands)
+                except StageOverflow:
+                    tried = replace(tried, stages=False)
+                except PositionsOverflow:
+                    tried = replace(tried, wide=True)
+                # Leaving the handler first has freed the buffers of the failed attempt.
+                with compiling:
+                    attempt = self._runner(plan(tried))
+                if not tried.wide:  # The next result is likely as large, but may be narrow.
+                    problem, runner = tried, attempt
 
         return run
 
@@ -141,7 +153,10 @@ class Program:
             raise ArgumentError(f"unknown stage {stage!r}: use one of {', '.join(STAGES)}")
         if stage == "graph":
             return str(self.problem.definition)
-        steps = plan(self.problem)
+        # Exported code has no caller that would try again.
+        steps = plan(
+            replace(self.problem, stages=False) if stage in ("c", "mlir") else self.problem
+        )
         texts = [_show(step.job, stage, self.target) for step in steps]
         if len(steps) == 1:
             return texts[0]
@@ -178,7 +193,7 @@ class Program:
         if isinstance(job, Nest):
             return calls.nest(executable(job), job, extents, self.purpose)
         merge = cache(lambda: self._step_runner(step._replace(job=job.merge)))
-        return calls.settle(executable(FindDuplicates(job.source)), job, merge, self.purpose)
+        return calls.settle(executable(SortFibers(job.source)), job, merge, self.purpose)
 
 
 def _check_bounds(schedule: Schedule | None, extents: Mapping[Index, int]) -> None:

@@ -23,6 +23,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
+    if type(axes) is int and 0 <= axes < ndim:
+        return (axes,)
     try:
         return tuple(range(ndim)) if axes is None else normalize_axis_tuple(axes, ndim)
     except np.exceptions.AxisError as error:

@@ -52,7 +52,10 @@ from sparsum.scalar.dtypes import Array, DType
 Result: TypeAlias = Any
 
 # Sums and products of tensors whose fill is zero need no expression built, which saves time.
-_DIRECT = {np.add: ops.ADD, np.subtract: ops.SUBTRACT, np.multiply: ops.MULTIPLY}
+_DIRECT = {
+    getattr(np, op.name): dispatch.prepared(operations.elementwise, op)
+    for op in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY)
+}
 _product = dispatch.prepared(operations.matmul)
 _SMALL = 1 << 16
 
@@ -68,6 +71,16 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Result]:
         return compute(
             lambda x: numpy_like.reduce(ufunc, x, axis, None, keepdims, initial), [self], out
         )
+
+    return method
+
+
+def _operator(ufunc: np.ufunc) -> Callable[..., Result]:
+    """For two tensors there is no other library to defer to, so NumPy need not be asked."""
+    general = getattr(NDArrayOperatorsMixin, f"__{ufunc.__name__[:3]}__")
+
+    def method(self: Tensor, other: Any) -> Result:
+        return _call(ufunc, (self, other), None) if type(other) is Tensor else general(self, other)
 
     return method
 
@@ -89,9 +102,11 @@ class Tensor(NDArrayOperatorsMixin):
     point its handle at new buffers. Inside `jit`, it is a handle on an expression.
     """
 
-    __slots__ = ("__weakref__", "_data", "_dense_format", "_fill", "_views")
+    __slots__ = ("__weakref__", "_data", "_dense_format", "_fill", "_report", "_views")
     __array_priority__ = 100.0
     __hash__ = None  # type: ignore[assignment]
+
+    _report: str
 
     # NumPy's functions that work on any tensor, filled in by the modules that define them.
     functions: ClassVar[dict[Callable[..., Any], Callable[..., Any]]] = {}
@@ -166,6 +181,11 @@ class Tensor(NDArrayOperatorsMixin):
     def buffers(self) -> dict[str, Array]:
         """Read-only views of each level's arrays, such as `positions1`, and of the `values`."""
         return buffers.export(self._stored, self.format)
+
+    @property
+    def tuning_report(self) -> str | None:
+        """What `tune` saw and timed, if this tensor came from it."""
+        return getattr(self, "_report", None)
 
     # Conversions
 
@@ -355,6 +375,8 @@ class Tensor(NDArrayOperatorsMixin):
     argmin, argmax = _position(np.minimum), _position(np.maximum)
     all, any = _reduction(np.logical_and), _reduction(np.logical_or)
 
+    __add__, __sub__, __mul__ = map(_operator, (np.add, np.subtract, np.multiply))
+
     def __matmul__(self, other: Any) -> Result:
         if type(other) is np.ndarray and type(self._data) is Storage and self._fill is None:
             # Solvers make this call over and over on small inputs, where each microsecond shows.
@@ -424,12 +446,10 @@ def matmul(left: Any, right: Any, /, out: Any = None) -> Result:
 
 
 def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
-    stored = all(isinstance(o, Tensor) and type(o._data) is Storage for o in operands)
-    if stored and ufunc in _DIRECT and are_plain(operands):
-        contents = list(map(data_of, operands))
-        return deliver(
-            Tensor(dispatch.run(operations.elementwise, contents, _DIRECT[ufunc])), (), out
-        )
+    plain = [o._data for o in operands if type(o) is Tensor and o._fill is None]
+    if ufunc in _DIRECT and list(map(type, plain)) == [Storage, Storage]:
+        direct = Tensor(_DIRECT[ufunc](*plain))
+        return direct if out is None else deliver(direct, (), out)
     if out is None and (result := _on_values(ufunc, operands)) is not None:
         return deliver(result, operands)
     lazies = lazies_of(operands)
@@ -544,7 +564,10 @@ def lazy_of(obj: Any) -> Lazy:
 
 def are_plain(operands: Sequence[Any]) -> bool:
     """Whether all are stored, with a fill of zero."""
-    return not any(isinstance(o, Tensor) and (o._fill is not None or o.is_traced) for o in operands)
+    for operand in operands:
+        if isinstance(operand, Tensor) and (operand._fill is not None or operand.is_traced):
+            return False
+    return True
 
 
 def data_of(obj: Any) -> Content:

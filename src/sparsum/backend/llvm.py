@@ -12,6 +12,7 @@ from sparsum.backend.llvm_values import POINTER, WORD, Register, Type, ValueWrit
 from sparsum.backend.target import Target
 from sparsum.loops import expressions as ex
 from sparsum.loops import statements as st
+from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import INDEX
 
 KERNEL = "sparsum_kernel"
@@ -164,11 +165,15 @@ class _FunctionWriter(ValueWriter):
             self.load_apart(let.var, let.value)
 
     def emit_assign(self, assign: st.Assign) -> None:
-        old = self.value(assign.var)
-        new = (
-            self.accumulate(assign.op, old, assign.value) if assign.op else self.value(assign.value)
-        )
-        if not ex.is_true(assign.mask):
+        old, value, op = self.value(assign.var), assign.value, assign.op
+        if ex.is_true(assign.mask):
+            new = self.accumulate(op, old, value) if op else self.value(value)
+        elif op is ops.ADD and value.dtype.kind == "f":
+            # Masking the term rather than the sum keeps the select out of the chain of additions.
+            nothing = ex.splat(ex.const(-0.0, value.dtype), value.lanes)
+            new = self.accumulate(op, old, ex.select(assign.mask, value, nothing))
+        else:
+            new = self.accumulate(op, old, value) if op else self.value(value)
             new = self.select(self.value(assign.mask), new, old)
         self.lines.append(f"  store {new}, {self.bound[assign.var]}")
 

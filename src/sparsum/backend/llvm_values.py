@@ -39,6 +39,7 @@ _INSTRUCTIONS = {
     ops.XOR: ("xor", "xor", "xor", ""),
     ops.LEFT_SHIFT: ("", "shl", "shl", ""),
     ops.RIGHT_SHIFT: ("", "ashr", "lshr", ""),
+    ops.SET_BITS: ("", "@ctpop", "@ctpop", ""),
     ops.TRAILING_ZEROS: ("", "@cttz", "@cttz", ""),
     ops.LEADING_ZEROS: ("", "@ctlz", "@ctlz", ""),
     ops.ONES: ("", "@ctpop", "@ctpop", ""),
@@ -142,6 +143,12 @@ class ValueWriter:
                 return self.binary("add", self.splat(self.value(first), node.lanes), steps)
             case ex.Across(args=(vector,)):
                 return self.across(node.op, node.dtype, self.value(vector))
+            case ex.AcrossEach():
+                return self.across_each(node.op, node.dtype, list(map(self.value, node.args)))
+            case ex.Bits(args=(mask,)):
+                bits = Type(f"i{mask.lanes}")
+                packed = self.write(bits, f"bitcast {self.value(mask)} to {bits}")
+                return packed if bits == type else self.write(type, f"zext {packed} to {type}")
             case ex.Load(args=(index, mask)):
                 return self.load(node.memory, index, mask)
             case ex.Address(args=(index,)):
@@ -285,6 +292,26 @@ class ValueWriter:
             halves = (self.shuffle(value, range(at, at + count // 2)) for at in (0, count // 2))
             value = self.apply(op, dtype, *halves)
         return value
+
+    def across_each(self, op: Operator, dtype: DType, vectors: list[Register]) -> Register:
+        """Each step adds the two halves of every run of lanes, and packs two vectors into one."""
+        run = vectors[0].type.count
+        while run > 1:
+            run, width = run // 2, vectors[0].type.count
+            packs = len(vectors) > 1 and width * dtype.itemsize <= 64
+            low = [lane for lane in range(width * (1 + packs)) if not lane & run]
+            pairs = (
+                zip(vectors[::2], vectors[1::2], strict=True)
+                if packs
+                else ((v, v) for v in vectors)
+            )
+            vectors = [
+                self.apply(
+                    op, dtype, self.shuffle(a, low, b), self.shuffle(a, [n + run for n in low], b)
+                )
+                for a, b in pairs
+            ]
+        return vectors[0]
 
     # Memory
 

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from sparsum.compiler import Program, checks_bounds
 from sparsum.eager import values
 from sparsum.eager.operands import Broadcast, Content, base_of
 from sparsum.eager.operations import Request
+from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage, readable
 from sparsum.graph.nodes import Nonzero, Reduce, survives
 from sparsum.runtime import memory
@@ -44,7 +44,7 @@ def recording(run: bool = True) -> Iterator[list[Launch]]:
     launches: list[Launch] = []
 
     def record(request: Request, operands: Sequence[Content]) -> Result:
-        planned = program(request, operands)
+        planned = program(request, operands, stages=run)
         result = None
         try:
             result = _runner(request, operands)(*operands) if run else planned.stand_in()
@@ -64,9 +64,20 @@ def run(operation: Operation, operands: Sequence[Content], *options: Hashable) -
     return prepared(operation, *options)(*operands)
 
 
-@lru_cache(_REMEMBERED, typed=True)
 def prepared(operation: Operation, *options: Hashable) -> Runner:
     """The operation as a function of its operands alone, for a caller that will use it again."""
+    # Formats that are equal may still differ, if only one of them has a rank.
+    key = (operation, *[o.key if type(o) is Format else o for o in options])
+    return _runners.get(key) or _remember(key, _prepare(operation, options))
+
+
+def _remember(key: Hashable, runner: Runner) -> Runner:
+    if len(_runners) >= _REMEMBERED:
+        _runners.clear()  # Plans and kernels are cached too, so little is lost.
+    return _runners.setdefault(key, runner)
+
+
+def _prepare(operation: Operation, options: tuple[Hashable, ...]) -> Runner:
 
     def call(*operands: Content) -> Result:
         key: tuple[Hashable, ...] = (call, _recorder.get(), checks_bounds.get())
@@ -85,18 +96,25 @@ def prepared(operation: Operation, *options: Hashable) -> Runner:
         request = operation(operands, *options)
         if (record := _recorder.get()) is not None:
             return lambda *_: record(request, operands)
-        if len(_runners) >= _REMEMBERED:
-            _runners.clear()  # Plans and kernels are cached too, so little is lost.
-        return _runners.setdefault(key, _runner(request, operands))
+        return _remember(key, _runner(request, operands))
 
     return call
 
 
-def program(request: Request, operands: Sequence[Content], target: Target | None = None) -> Program:
+def program(
+    request: Request, operands: Sequence[Content], target: Target | None = None, stages: bool = True
+) -> Program:
     format = request.format.for_rank(len(request.definition.indices))
     data = [*(readable(base_of(operand)) for operand in operands), *request.constants]
     return Program(
-        request.definition, request.extents, data, format, request.purpose, target, request.schedule
+        request.definition,
+        request.extents,
+        data,
+        format,
+        request.purpose,
+        target,
+        request.schedule,
+        stages,
     )
 
 
@@ -105,15 +123,12 @@ def _runner(request: Request, operands: Sequence[Content]) -> Runner:
     memory.ensure_room(_fewest_entries(request, operands) * dtype.itemsize, request.purpose)
     compute = program(request, operands).compile()
     converts = element is not None and not (isinstance(element, np.dtype) and element == dtype)
-    if (
-        request.format.is_dense
-        and not converts
-        and not any(isinstance(o, Broadcast) for o in operands)
-    ):
+    spread = any(isinstance(operand, Broadcast) for operand in operands)
+    if request.format.is_dense and not converts and not spread:
         return compute
 
     def finish(*operands: Content) -> Result:
-        result = compute(*map(base_of, operands), *request.constants)
+        result = compute(*(map(base_of, operands) if spread else operands), *request.constants)
         return values.stored_once(
             values.recode(result, element) if converts and element is not None else result
         )

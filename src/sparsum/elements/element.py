@@ -79,8 +79,8 @@ Element: TypeAlias = DType | ElementType
 
 
 def compute_type(element: Element) -> DType:
-    return native_type(element.compute) if isinstance(element, ElementType) else element
+    return element if isinstance(element, np.dtype) else native_type(element.compute)
 
 
 def numpy_type(element: Element) -> DType:
-    return element.dtype if isinstance(element, ElementType) else element
+    return element if isinstance(element, np.dtype) else element.dtype

@@ -18,9 +18,12 @@ _NAMED = {
     for element in vars(module).values()
     if isinstance(element, ElementType)
 }
+_PLAIN = {np.dtype(code): native_type(code) for code in "?bhilBHILfdFD"}
 
 
 def as_element(spec: ElementLike) -> Element:
+    if isinstance(spec, np.dtype) and spec in _PLAIN:
+        return _PLAIN[spec]
     if isinstance(spec, ElementType):
         return spec
     if isinstance(spec, type) and issubclass(spec, ElementType):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -66,12 +66,12 @@ class Format:
         """What each level's coordinate is, in terms of the numbers of the dimensions."""
         return self._ranked.map
 
-    @property
+    @cached_property
     def order(self) -> tuple[int, ...]:
         """The dimensions, in the order in which the levels first mention them."""
         return _order(self.map)
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return len(self.order)
 
@@ -81,11 +81,11 @@ class Format:
             raise FormatError(f"{self._family} has no levels until for_rank() gives it a rank")
         return self._layout
 
-    @property
+    @cached_property
     def traits(self) -> tuple[Traits, ...]:
         return traits_of(self.levels)
 
-    @property
+    @cached_property
     def groups(self) -> tuple[range, ...]:
         """The levels, with those that list one entry together (as COO's do) in one range."""
         groups: list[range] = []
@@ -96,7 +96,7 @@ class Format:
                 groups.append(range(number, number + 1))
         return tuple(groups)
 
-    @property
+    @cached_property
     def pads(self) -> bool:
         """Whether it may store zeros that it was not given."""
         return not self.levels or self.levels[-1].pads
@@ -108,7 +108,7 @@ class Format:
             self.is_permutation or not self.pads
         )
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether any loop nest can read and write it as it stands."""
         simple = (t.compact and t.shareable and t.mergeable for t in self.traits)

@@ -114,6 +114,8 @@ class Level(ABC):
     branches = True
     # A parent may list one coordinate several times, once for each entry further down.
     nonunique = False
+    # A hole's coordinate and position are in range too, so what lies there can be read unmasked.
+    readable_holes = False
     # So many neighbouring parents have their children side by side, to be read as vectors.
     lanes = 1
 

@@ -34,6 +34,7 @@ class Traits:
     asks: frozenset[str]  # What `layout` reads from its tally.
     numbered: bool  # Writing needs the items to be counted.
     follows: bool  # Writing needs the coordinates in the counting sweep, or `previous`.
+    by_number: bool  # An item is placed from its coordinate and number alone.
     shareable: bool  # Several threads may place under one parent.
 
 
@@ -84,6 +85,9 @@ def _examine(level: Level) -> Traits:
         asks=frozenset(tally.asked),
         numbered=bool(tally.asked - {"below", "require"} or {item.rank, item.number} & placed),
         follows=follows,
+        by_number=not level.full
+        and not follows
+        and not {item.rank, *[parent] * level.branches} & placed,
         shareable=not follows and (not level.branches or _stores_apart(placing, item)),
     )
 

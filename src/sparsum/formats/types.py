@@ -22,6 +22,8 @@ from sparsum.scalar.dtypes import INT32, INT64, Array, DType
 
 # The largest index that is stored in 32 bits when the format leaves the width open.
 NARROW_LIMIT = 2**31 - 1
+# The most entries that a thread holds before the result is allocated.
+STAGE_LIMIT = 2**19
 
 _tokens: dict[Hashable, int] = {}
 _numbers = count()
@@ -29,6 +31,10 @@ _numbers = count()
 
 class PositionsOverflow(FormatError):
     """A result has too many entries for 32-bit positions, and must be computed with wider ones."""
+
+
+class StageOverflow(FormatError):
+    """A result is too large to be staged, and must be counted before it is computed."""
 
 
 class Arrangement(Enum):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any, TypeAlias
@@ -31,7 +30,7 @@ Indices: TypeAlias = tuple[Index, ...]
 _HEAVIEST = 200
 
 
-class Lazy(ABC):
+class Lazy:
     """`fill` is the value where nothing is stored, or None if everything is.
 
     Fills are worked out as the expression is built, so eager and fused runs agree on patterns.
@@ -87,8 +86,8 @@ class Lazy(ABC):
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         return True
 
-    @abstractmethod
-    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node: ...
+    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
+        raise NotImplementedError
 
     def evaluated(self) -> Leaf:
         if self._leaf is None:

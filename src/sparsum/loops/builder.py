@@ -116,6 +116,12 @@ class Buffer:
     def after(self, offset: Value) -> Buffer:
         return Buffer(self.memory, let(f"{self.memory.name}_start", self._at(offset)))
 
+    def pinned(self, offset: Value, forgiving: bool = False) -> Buffer:
+        """As `after`, for a busy loop: one register holds both the base and the offset."""
+        memory = Memory(self.memory.name, self.dtype, forgiving=forgiving)
+        emit(st.View(memory, self.address(offset)))
+        return Buffer(memory)
+
     def _at(self, index: Value) -> Expr:
         return self.offset + cast(index, INDEX)
 
@@ -156,14 +162,14 @@ def loop(
 
 
 @contextmanager
-def when(condition: Expr, *, unpredictable: bool = False) -> Iterator[None]:
+def when(condition: Expr, *, unpredictable: bool = False, likely: bool = False) -> Iterator[None]:
     """Runs the block if `condition` holds."""
     with trace() as body:
         yield
     if condition is TRUE:
         emit(*body)
     elif condition is not FALSE:
-        emit(st.If(condition, unpredictable, tuple(body), ()))
+        emit(st.If(condition, unpredictable, tuple(body), (), likely))
 
 
 @contextmanager

@@ -134,6 +134,18 @@ class Across(Expr):
     op: Operator
 
 
+@dataclass(eq=False, repr=False)
+class AcrossEach(Expr):
+    """A lane for each argument, which holds what `Across` would give for it."""
+
+    op: Operator
+
+
+@dataclass(eq=False, repr=False)
+class Bits(Expr):
+    """The lanes of the mask `args[0]` as the low bits of one word."""
+
+
 @dataclass(eq=False)
 class Memory:
     """A run of elements, told apart from others by identity. Memories never overlap."""
@@ -141,6 +153,7 @@ class Memory:
     name: str
     dtype: DType
     constant: bytes | None = None  # The contents of a table that is part of the code.
+    forgiving: bool = False  # A store that should not have happened is in range, and does no harm.
 
 
 @dataclass(eq=False, repr=False)
@@ -209,6 +222,7 @@ _EVALUATE: dict[Operator, Callable[..., Any]] = {
     ops.ADD: operator.add,
     ops.SUBTRACT: operator.sub,
     ops.MULTIPLY: operator.mul,
+    ops.AND: operator.and_,
     ops.MINIMUM: min,
     ops.MAXIMUM: max,
     ops.EQUAL: operator.eq,

@@ -125,6 +125,7 @@ class If(Stmt):
     unpredictable: bool
     body: Body
     otherwise: Body
+    likely: bool = False  # It often holds in all lanes at once.
     reads = ("condition",)
     nests = ("body", "otherwise")
 

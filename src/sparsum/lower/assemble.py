@@ -13,7 +13,9 @@ from sparsum import loops as ir
 from sparsum.errors import FormatError
 from sparsum.formats.level import Entry, Level
 from sparsum.formats.types import SparseType
+from sparsum.lower.flags import FlaggedWorkspace
 from sparsum.lower.placing import Append, Layers, Scatter
+from sparsum.lower.stage import Stage
 from sparsum.lower.sweep import Parts, Sink, Sweeper
 from sparsum.lower.tally import Counts, Histograms, OneEach, RootCounts, product
 from sparsum.lower.workspace import DenseWorkspace, ListWorkspace, Marks, Workspace
@@ -23,6 +25,7 @@ from sparsum.schedule.nest import Write
 _WORKSPACES: dict[Write, type[Workspace]] = {
     Write.UNION: Marks,
     Write.DENSE_WORKSPACE: DenseWorkspace,
+    Write.FLAGGED_WORKSPACE: FlaggedWorkspace,
     Write.LIST_WORKSPACE: ListWorkspace,
 }
 
@@ -45,9 +48,10 @@ class _Assembler:
         self.sizes = [sweeper.scope.extents[index] for index in self.layers.indices]
         self.arrays: list[ir.Buffer] = []
         self.workspace: Workspace | None = None
+        self.stage: Stage | None = None
         if self.write is Write.SCATTER:
             sweeper.divide(Parts.ONE_PER_WORKER, math.prod(self.sizes[:-1], start=ir.const(1)))
-        elif self.write is Write.APPEND:
+        elif self.write is Write.APPEND or (self.write is Write.UNION and sweeper.nest.staged):
             sweeper.divide(Parts.MANY)
         else:
             self.workspace = _WORKSPACES[self.write](sweeper, type)
@@ -65,7 +69,10 @@ class _Assembler:
         values = ir.allocate(
             "values", self.type.dtype, parents, parents != placed if all_placed else True
         )
-        self._sweep(self.layers, format.groups[-1], values)
+        if self.stage:
+            self.stage.copy_to(values)
+        else:
+            self._sweep(self.layers, format.groups[-1], values)
         return [*self.arrays, values, counts]
 
     def _tally(self, group: range, parents: ir.Expr) -> OneEach:
@@ -123,6 +130,13 @@ class _Assembler:
     def _sweep(self, layers: Layers, last: range, values: ir.Buffer | None) -> None:
         sink: Sink = (Scatter if self.write is Write.SCATTER else Append)(layers, last, values)
         ordered = values is not None or self.type.format.traits[last.start].follows
+        if (
+            self.sweeper.nest.staged
+            and last == self.type.format.groups[-1]
+            and layers is self.layers
+        ):
+            sink = self.stage = Stage(self.sweeper, layers, last)
+            ordered = True
         if self.workspace is None or last.stop <= len(self.workspace.outer):
             self.sweeper.sweep(sink)
         elif self.write is not Write.UNION:

@@ -1,12 +1,15 @@
 """Sorts a list of distinct coordinates below a known extent, without comparing and branching."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sparsum import loops as ir
 from sparsum.scalar.dtypes import INT32, UINT64
 from sparsum.scalar.operators import OR, TRAILING_ZEROS
 
 # Up to this length, ranking in vectors is quicker than the bitmap.
 _SHORT = 64
-_RANK_LANES = 16
+RANK_LANES = 16
 
 # A bit of each layer says whether a word of the layer below has any set.
 _LAYERS = 3
@@ -40,17 +43,11 @@ class CoordinateSorter:
             self._by_bitmap(length)
 
     def _by_rank(self, length: ir.Expr) -> None:
-        """A coordinate's place is the number of smaller ones."""
-        ranks, copy = (ir.local(name, INT32, _SHORT + _RANK_LANES) for name in ("ranks", "copy"))
-        # Whole vectors: the list is padded, and what the spare lanes compute is never used.
-        with ir.loop("n", 0, (length + _RANK_LANES - 1) & -_RANK_LANES, lanes=_RANK_LANES) as n:
-            coordinate = ir.let("coordinate", self.list.load(n))
-            rank = ir.var("rank", ir.const(0, INT32))
-            with ir.loop("other", 0, length) as other:
-                ir.update(rank, self.list.load(other) < coordinate)
-            ranks[n], copy[n] = rank, coordinate
-        with ir.loop("n", 0, length) as n:
-            self.list[ranks[n]] = copy.load(n)
+        copy = ir.local("copy", INT32, _SHORT + RANK_LANES)
+        with ir.loop("n", 0, _whole_vectors(length), lanes=RANK_LANES) as n:
+            copy[n] = self.list.load(n)
+        with each_rank(copy, length, _SHORT) as (n, rank):
+            self.list[rank] = copy.load(n)
 
     def _by_bitmap(self, length: ir.Expr) -> None:
         with ir.loop("n", 0, length) as n:
@@ -64,13 +61,41 @@ class CoordinateSorter:
 
     def _list_bits(self, layer: int, word: ir.Expr, listed: ir.Var) -> None:
         """Lists the coordinates under one word, and clears it."""
-        bits = ir.var("bits", self.layers[layer][word])
+        bits = ir.let("bits", self.layers[layer][word])
         self.layers[layer][word] = 0
-        with ir.while_(bits != 0):
-            bit = ir.let("bit", (word << _WORD_BITS) + ir.apply(TRAILING_ZEROS, bits))
-            ir.assign(bits, bits & (bits - 1))
+        with each_bit(bits, word << _WORD_BITS) as bit:
             if layer:
                 self._list_bits(layer - 1, bit, listed)
             else:
                 self.list[listed] = bit
                 ir.update(listed, 1)
+
+
+def _whole_vectors(length: ir.Expr) -> ir.Expr:
+    return (length + RANK_LANES - 1) & -RANK_LANES
+
+
+@contextmanager
+def each_rank(keys: ir.Buffer, length: ir.Expr, most: int) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+    """Runs the block with the number of each distinct key, and how many are smaller.
+
+    `keys` must be padded to whole vectors. What the spare lanes compute is never used.
+    """
+    ranks = ir.local("ranks", INT32, most + RANK_LANES)
+    with ir.loop("n", 0, _whole_vectors(length), lanes=RANK_LANES) as n:
+        key, rank = ir.let("key", keys.load(n)), ir.var("rank", ir.const(0, INT32))
+        with ir.loop("other", 0, length) as other:
+            ir.update(rank, keys.load(other) < key)
+        ranks[n] = rank
+    with ir.loop("n", 0, length) as n:
+        yield n, ir.let("rank", ranks[n])
+
+
+@contextmanager
+def each_bit(word: ir.Expr, first: ir.Value = 0) -> Iterator[ir.Expr]:
+    """Runs the block for each bit that is set, from the lowest, which has the number `first`."""
+    bits = ir.var("bits", word)
+    with ir.while_(bits != 0):
+        bit = ir.let("bit", first + ir.apply(TRAILING_ZEROS, bits))
+        ir.assign(bits, bits & (bits - 1))
+        yield bit

@@ -22,6 +22,7 @@ from sparsum.graph.nodes import (
 from sparsum.loops import functions
 from sparsum.lower.iterate import iterate
 from sparsum.lower.scope import Scope
+from sparsum.scalar.operators import OR
 from sparsum.schedule.nest import Fold
 
 
@@ -116,5 +117,5 @@ def _fold(fold: Fold, scope: Scope) -> Term:
         term = evaluate(body, inner)
         with ir.when(term.present, unpredictable=True):
             ir.update(total, term.value, fold.op)
-            ir.assign(any_term, ir.TRUE)
+            ir.update(any_term, ir.TRUE, OR)
     return Term(total, any_term, True)

@@ -27,18 +27,19 @@ class Fiber:
 
     @contextmanager
     def each(
-        self, name: str, lanes: int = 1, aligned: bool = False, unroll: int = 1
+        self, name: str, lanes: int = 1, aligned: bool = False, unroll: int = 1, holes: bool = False
     ) -> Iterator[tuple[ir.Expr, Entry]]:
-        """Runs the block for each slot that is not a hole."""
+        """Runs the block for each slot that is not a hole, or with `holes`, for all."""
         previous = ir.var("previous", -1)
         with ir.loop(
             name, self.start, self.stop, lanes=lanes, aligned=aligned, unroll=unroll
         ) as slot:
             coordinate, position, present = self.level.entry(self.parent, slot, previous)
-            entry = Entry(ir.let("coordinate", coordinate), ir.let("p", position))
+            coordinate, position = ir.let("coordinate", coordinate), ir.let("p", position)
             present = ir.let("present", present)
+            entry = Entry(coordinate, position, present if holes else ir.TRUE)
             ir.assign(previous, entry.coordinate)  # Pruned unless the level reads it.
-            with ir.when(present, unpredictable=True):
+            with ir.when(present | holes, unpredictable=True, likely=True):
                 yield slot, entry
 
     def head(self, slot: ir.Expr) -> ir.Expr:

@@ -38,6 +38,8 @@ def iterate(loop: Loop, node: Node, scope: Scope, window: Window | None = None) 
     merged = list(scope.nest.merged(loop.index, node, scope.coordinates))
     if tile := scope.nest.tile_around(loop.index, scope.coordinates):
         window = _tile_window(loop, node, tile, scope)
+    if cut := not merged and window is None and _last_block(loop, scope):
+        window = cut
     visit: AbstractContextManager[Scope]
     if not merged:
         visit = _every_coordinate(loop, scope, window)
@@ -47,8 +49,24 @@ def iterate(loop: Loop, node: Node, scope: Scope, window: Window | None = None) 
         visit = _every_run(loop, driver, scope, window)
     else:
         visit = _every_slot(loop, node, driver, scope, window)
-    with visit as bound, bound.deduce() as deduced, deduced.descend(node, guarded=True) as inner:
+    with (
+        visit as bound,
+        bound.deduce(loop.index if cut else None) as deduced,
+        deduced.descend(node, guarded=True) as inner,
+    ):
         yield inner
+
+
+def _last_block(loop: Loop, scope: Scope) -> Window | None:
+    """Lanes across a block stop at the edge, since they could not all skip what lies past it."""
+    digit = loop.index
+    if loop.lanes == 1 or not isinstance(digit, Digit) or digit.divisor > 1 or not digit.modulus:
+        return None
+    block = scope.coordinates.get(Digit(digit.of, digit.modulus, None))
+    if block is None or (digit.of, digit.modulus) not in scope.nest.ragged:
+        return None
+    left = scope.extents[digit.of] - block * digit.modulus
+    return Window(ir.const(0), ir.let("stop", ir.minimum(left, digit.modulus)))
 
 
 def _tile_window(loop: Loop, node: Node, tile: Digit, scope: Scope) -> Window:
@@ -78,12 +96,14 @@ def _every_slot(
     if window is not None:
         fiber = replace(fiber, start=window.start, stop=window.stop)
     # The slots of a full level start at zero, and its parts at whole vectors.
-    with fiber.each(_slot_name(access, scope), loop.lanes, fiber.level.full, loop.unroll) as (
-        slot,
-        entry,
-    ):
+    name, aligned, holes = (
+        _slot_name(access, scope),
+        fiber.level.full,
+        scope.reads_holes(access, node),
+    )
+    with fiber.each(name, loop.lanes, aligned, loop.unroll, holes) as (slot, entry):
         prefetch_ahead(loop.index, node, access, slot, scope)
-        path = Path(depth + 1, entry.position, ir.TRUE)
+        path = Path(depth + 1, entry.position, entry.present, readable=holes)
         yield scope.bind(loop.index, entry.coordinate).moved({access: path})
 
 

@@ -6,13 +6,13 @@ from sparsum.loops.bounds import check_bounds
 from sparsum.loops.prune import prune
 from sparsum.lower.assemble import assemble
 from sparsum.lower.dense import write_dense, write_values
-from sparsum.lower.duplicates import find_duplicates
+from sparsum.lower.fibers import sort_fibers
 from sparsum.lower.operands import Parameters
 from sparsum.lower.sort import sort_entries
 from sparsum.lower.sweep import Sweeper
 from sparsum.lower.validate import validate
 from sparsum.lower.values import recode
-from sparsum.schedule.nest import FindDuplicates, Job, Nest, Recode, Sort, Validate, Write
+from sparsum.schedule.nest import Job, Nest, Recode, Sort, SortFibers, Validate, Write
 
 
 def lower(job: Job, checked: bool = False) -> ir.Kernel:
@@ -27,8 +27,8 @@ def lower(job: Job, checked: bool = False) -> ir.Kernel:
                 results = sort_entries(
                     parameters.sparse("A", job.source), job.result, parameters.team
                 )
-            case FindDuplicates():
-                results = find_duplicates(parameters.sparse("A", job.source), parameters.team)
+            case SortFibers():
+                results = sort_fibers(parameters.sparse("A", job.source), parameters.team)
             case Recode():
                 count = parameters.word("count")
                 source = parameters.values("values", job.source, uniform=False)

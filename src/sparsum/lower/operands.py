@@ -76,7 +76,10 @@ class Parameters:
         return ir.Buffer(memory, length=length)
 
     def values(self, name: str, element: Element, uniform: bool) -> Values:
-        return Values(self.vector(name, word_type(element)), element, uniform)
+        words = self.vector(name, word_type(element))
+        return Values(
+            words, element, ir.let(name, words.load(0, words.length > 0)) if uniform else None
+        )
 
     def operand(self, name: str, type: OperandType) -> DenseOperand | SparseOperand:
         return self.dense(name, type) if isinstance(type, DenseType) else self.sparse(name, type)

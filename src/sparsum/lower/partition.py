@@ -23,8 +23,9 @@ _SCATTER_GRAINS = 72.0
 _SAMPLES = 32
 
 
-def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
-    """The nest's work in simple iterations, if all fibers of a level were equally long."""
+def estimate_work(scope: Scope, grain: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """The nest's work in simple iterations, and the terms that it writes, if all fibers of a level
+    were equally long."""
     visits: dict[tuple[Variable, ...], ir.Expr] = {(): ir.expr(1.0)}
     work, nest = ir.expr(0.0), scope.nest
     for loop, node, bound in nest.sites():
@@ -42,7 +43,10 @@ def estimate_work(scope: Scope, grain: ir.Expr) -> ir.Expr:
     if nest.write is Write.SCATTER:
         trading = ir.select(_keeps_to_itself(scope), 0.0, _SCATTER_GRAINS * ir.cast(grain, FLOAT64))
         work = ir.maximum(work - trading, 0.0)
-    return ir.let("work", ir.cast(ir.minimum(work, 2.0**60), INDEX))
+    work, terms = (
+        ir.cast(ir.minimum(count, 2.0**60), INDEX) for count in (work, visits[nest.order])
+    )
+    return ir.let("work", work), ir.let("terms", terms)
 
 
 def _keeps_to_itself(scope: Scope) -> ir.Expr:

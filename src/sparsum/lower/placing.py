@@ -137,7 +137,7 @@ class Append(Sink):
         siblings.advance(coordinates[self.layers.indices[group.start]])
         return position
 
-    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+    def place_parents(self, coordinates: Coordinates) -> None:
         for group, placed in self.placed.items():
             with ir.when(~placed):
                 position = self.positions[group[-1]]
@@ -145,6 +145,9 @@ class Append(Sink):
                 ir.assign(position, self._position(group, coordinates))
                 ir.assign(placed, ir.TRUE)
                 self._start_numbering(group.stop)
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        self.place_parents(coordinates)
         if self.values is not None:
             self.values[self._position(self.last, coordinates)] = value
             return

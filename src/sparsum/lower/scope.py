@@ -13,7 +13,7 @@ from sparsum.formats.maps import Difference, Digit, Variable
 from sparsum.graph.nodes import Access, Node, operand_name, support, survives
 from sparsum.lower.fiber import Fiber
 from sparsum.lower.operands import DenseOperand, SparseOperand
-from sparsum.scalar.dtypes import UINT64
+from sparsum.scalar.dtypes import INDEX, UINT64
 from sparsum.schedule.nest import Nest
 
 
@@ -30,6 +30,7 @@ class Path:
     present: ir.Expr
     last: ir.Expr | None = None
     children: Fiber | None = None
+    readable: bool = False  # Its value can be loaded even if it is absent.
 
     def step(self, first: ir.Expr, end: ir.Expr | None, present: ir.Expr) -> Path:
         """The path one level down, at the slot `first`, or at the run from there to `end`."""
@@ -69,20 +70,23 @@ class Scope:
         return replace(self, coordinates={**self.coordinates, index: coordinate})
 
     @contextmanager
-    def deduce(self) -> Iterator[Scope]:
-        """Computes the indices that follow from those bound, and skips points past an edge."""
+    def deduce(self, trimmed: Variable | None = None) -> Iterator[Scope]:
+        """Computes the indices that follow from those bound, and skips points past an edge.
+
+        The loop over a `trimmed` digit has already stopped at the edge.
+        """
         known, inside = dict(self.coordinates), ir.expr(True)
         for deduction in self.nest.space.deductions(self.coordinates):
             index, first = deduction.variable, deduction.sources[0]
             value = known[index] = ir.let(str(index), deduction.value(known, self.extents))
             solved = deduction.link is not None and index != deduction.link.source
-            if (
+            if trimmed not in deduction.sources and (
                 solved
                 or isinstance(first, Difference)
                 or (isinstance(first, Digit) and (index, first.divisor) in self.nest.ragged)
             ):
                 inside &= ir.cast(value, UINT64) < ir.cast(self.extents[index], UINT64)
-        with ir.when(inside):
+        with ir.when(inside, likely=True):
             yield replace(self, coordinates=known)
 
     @contextmanager
@@ -100,7 +104,8 @@ class Scope:
 
         A look-up can miss. If `guarded`, the block is then skipped unless `node` survives.
         """
-        scope = self
+        # What is loaded before a guard needs no mask.
+        scope = self._load([access for access in node.accesses if access in self.sparse])
         with ExitStack() as guards:
             for access in node.accesses:
                 if access not in self.sparse:
@@ -109,13 +114,26 @@ class Scope:
                     access, self.coordinates
                 ):
                     found = scope._find(access, scope._open(access, path))
+                    found = replace(found, readable=guarded and scope.reads_holes(access, node))
                     scope = scope.moved({access: found})
-                    if guarded and found.present is not path.present:
+                    if guarded and found.present is not path.present and not found.readable:
                         # Diagonals and blocks are chosen for being nearly full.
                         irregular = self.sparse[access].type.format.is_permutation
                         scope = guards.enter_context(scope.guard(node, irregular))
             paths = {a: scope._open(a, scope.paths[a]) for a in node.accesses if a in self.sparse}
-            yield scope.moved(paths)._load(node)
+            scope = scope.moved(paths)._load(node.accesses)
+            unsure = any(path.readable and path.present is not ir.TRUE for path in paths.values())
+            yield guards.enter_context(scope.guard(node)) if unsure else scope
+
+    def reads_holes(self, access: Access, node: Node) -> bool:
+        """Whether the next step reaches a value that is best loaded first and tested after."""
+        path, operand = self.paths[access], self.sparse[access]
+        return (
+            path.depth == len(operand.sizes) - 1
+            and path.present is ir.TRUE
+            and operand.level(path.depth).readable_holes
+            and not survives(node, access.__eq__)
+        )
 
     def open_tables(self) -> Scope:
         """Fills the tables of first levels."""
@@ -149,26 +167,34 @@ class Scope:
         if self.nest.traits(access, path.depth).locates:
             return _locate(fiber.level, path, coordinate)
         if (table := self.tables.get((access, path.depth))) is not None:
-            slot = ir.let("slot", table[coordinate] - 1)
-            return path.step(slot, None, ir.let("hit", (fiber.start <= slot) & (slot < fiber.stop)))
+            # One unsigned comparison, as narrow as the table, tests both ends of the range.
+            unsigned, entry = f"u{table.dtype.itemsize}", ir.let("entry", table.load(coordinate))
+            rank = ir.cast(entry, unsigned) - ir.cast(fiber.start + 1, unsigned)
+            hit = ir.let("hit", rank < ir.cast(fiber.stop - fiber.start, unsigned))
+            return path.step(ir.let("slot", ir.cast(entry, INDEX) - 1), None, hit)
         slot = fiber.search(coordinate)
         hit = ir.let("hit", fiber.head(slot) == coordinate)
         return path.step(slot, fiber.seek(slot, coordinate + 1) if fiber.runs else None, hit)
 
-    def _load(self, node: Node) -> Scope:
+    def _load(self, accesses: Sequence[Access]) -> Scope:
         values = dict(self.values)
-        for access in node.accesses:
-            if access not in values and all(index in self.coordinates for index in access.indices):
+        for access in accesses:
+            if access not in values and self._has_reached(access):
                 name = operand_name(access.operand).lower()
                 values[access] = ir.let(name, self._element(access))
         return replace(self, values=values)
+
+    def _has_reached(self, access: Access) -> bool:
+        if access in self.sparse:
+            return self.paths[access].depth == len(self.sparse[access].sizes)
+        return all(index in self.coordinates for index in access.indices)
 
     def _element(self, access: Access) -> ir.Expr:
         if access in self.dense:
             array = self.dense[access]
             return array.load([self.coordinates[index] for index in access.indices])
         values, path = self.sparse[access].values, self.paths[access]
-        value = values.load(path.position, path.present)
+        value = values.load(path.position, ir.TRUE if path.readable else path.present)
         if path.last is None:
             return value
         total = ir.var("total", value)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparsum import loops as ir
-from sparsum.formats.types import SparseType
+from sparsum.formats.types import Arrangement, SparseType
 from sparsum.lower.operands import SparseOperand
 from sparsum.lower.team import STREAM_LANES, Team, exclusive_scan, fill, take_next
 from sparsum.scalar.dtypes import INDEX
@@ -70,6 +70,9 @@ def sort_entries(source: SparseOperand, result: SparseType, team: Team) -> list[
     shift = ir.let("shift", ir.maximum(ir.bit_length(ir.maximum(source.sizes[0] - 1, 0)) - bits, 0))
     workers = team.workers(4 * count)
     ends = _deal(unsorted, entries, count, shift, team, workers)
+
+    if result.arrangement is Arrangement.ANY:
+        return entries.all
 
     largest = ir.var("largest", 1)
     with ir.loop("bucket", 0, 1 << bits) as bucket:

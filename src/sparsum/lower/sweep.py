@@ -24,7 +24,7 @@ Coordinates = Mapping[Variable, ir.Expr]
 # Spare parts let threads even out what the estimate misses.
 _PARTS_PER_WORKER = 8
 _REPEATABLE_PARTS = 256
-_COMBINING = 3
+_COMBINING = 1
 
 
 class Sink:
@@ -74,7 +74,7 @@ class Sweeper:
         dense = {a: o for a, o in accessed.items() if isinstance(o, DenseOperand)}
         roots = dict.fromkeys(sparse, Path(0, ir.const(0), ir.TRUE))
         self.scope = Scope(nest, extents, sparse, dense, {}, {PINNED: ir.const(0)}, roots)
-        self.work = estimate_work(self.scope, self.team.grain)
+        self.work, self.terms = estimate_work(self.scope, self.team.grain)
 
     def divide(self, rule: Parts, private: ir.Value = 0) -> None:
         """Chooses threads and parts, given how many elements each thread needs to itself."""
@@ -146,7 +146,7 @@ class Sweeper:
     def _root(self, worker: ir.Expr) -> Iterator[Scope]:
         tables = dict(self.scope.tables)
         for key, all_workers in self._own_tables.items():
-            tables[key] = all_workers.after(worker * self._table_size(key))
+            tables[key] = all_workers.pinned(worker * self._table_size(key))
         with replace(self.scope, tables=tables).deduce() as deduced:
             with deduced.descend(self.nest.value, guarded=True) as scope:
                 yield scope

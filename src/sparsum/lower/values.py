@@ -17,18 +17,18 @@ class Values:
 
     words: ir.Buffer
     element: Element
-    uniform: bool = False
+    only: ir.Expr | None = None  # The value, if all are the same.
     spread: bool = False
 
     def load(self, position: ir.Expr, present: ir.Expr = ir.TRUE) -> ir.Expr:
         """The decoded value, or zero where it is not `present`."""
         element = self.element
-        if not isinstance(element, ElementType) and not self.uniform:
-            return self.words.load(position, present)
         if isinstance(element, ElementType):
             value = element.decode(ir.let("code", self._code(element, position, present)))
+        elif self.only is not None:
+            value = self.only
         else:
-            value = self.words.load(0)
+            return self.words.load(position, present)
         dtype = compute_type(element)
         return ir.select(present, ir.cast(value, dtype), ir.const(0, dtype))
 

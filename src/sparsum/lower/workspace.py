@@ -62,6 +62,12 @@ class Workspace(Sink, ABC):
         yield
         self.drain(ir.let("filled", self.filled), coordinates)
 
+    def count(self, entries: ir.Expr, coordinates: Coordinates) -> None:
+        """Tells a sink that only counts of so many entries."""
+        with ir.loop("n", 0, entries):  # LLVM reduces this loop to one addition.
+            with self.sink.inside(self.inner[0], coordinates):
+                self.sink.insert(ir.const(0), coordinates)
+
     @abstractmethod
     def owned_by(self, part: ir.Expr, worker: ir.Expr) -> AbstractContextManager[None]:
         """Wraps one part, which uses the memory of `worker`."""
@@ -88,7 +94,7 @@ class Marks(Workspace):
 
     @contextmanager
     def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
-        self.marks = self._marks.after(worker * self.stride)
+        self.marks = self._marks.pinned(worker * self.stride)
         # The stamp is kept behind the marks from one part to the next.
         self.stamp = ir.var("stamp", ir.maximum(self.marks[self.extent], 1))
         yield
@@ -107,9 +113,7 @@ class Marks(Workspace):
             ir.assign(self.stamp, 1)
 
     def pass_on(self, filled: ir.Expr, coordinates: Coordinates) -> None:
-        with ir.loop("n", 0, filled):  # LLVM reduces this loop to one addition.
-            with self.sink.inside(self.index, coordinates):
-                self.sink.insert(ir.const(0), coordinates)
+        self.count(filled, coordinates)
 
 
 class DenseWorkspace(Marks):
@@ -129,7 +133,7 @@ class DenseWorkspace(Marks):
 
     @contextmanager
     def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
-        self.sums, self.touched = self._sums.after(worker * self.size), self.sorter.own(worker)
+        self.sums, self.touched = self._sums.pinned(worker * self.size), self.sorter.own(worker)
         with super().owned_by(part, worker):
             yield
 

@@ -31,6 +31,7 @@ _WRITES = {
     Write.UNION: (1.0, 2),
     Write.SCATTER: (4.0, 2),
     Write.DENSE_WORKSPACE: (4.0, 2),
+    Write.FLAGGED_WORKSPACE: (4.0, 2),
     Write.LIST_WORKSPACE: (2 * SORT, 3),
 }
 

@@ -12,7 +12,7 @@ from sparsum.schedule.nest import Fold, Loop, Nest, Site, Write
 
 _MOST_REGISTERS = 4
 _MOST_LANES = 64
-_GATHER_LANES = 4
+_GATHER_LANES, _STREAM_LANES = 4, 8
 _CACHE_BYTES = 1 << 20
 
 # Branch prediction learns the fibers of a small operand, and short ones are then quicker scalar.
@@ -31,14 +31,16 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
             return _with_dense_lanes(problem, nest, site[0].index)
     if lanes := _lanes_across_parents(nest):
         return _assign(nest, {nest.order[0]: lanes})
-    return _assign(
-        nest, {s[0].index: _GATHER_LANES for s in sites if _gathers_well(problem, nest, s)}
-    )
+    return _assign(nest, {site[0].index: _sum_lanes(problem, nest, site) for site in sites})
 
 
 def is_unrolled(loop: Loop) -> bool:
-    """Whether the loop runs over the side of a small block."""
-    return isinstance(loop.index, Digit) and (loop.index.modulus or math.inf) < 16
+    """Whether the loop runs over the side of a small block that does not fill a vector."""
+    return (
+        isinstance(loop.index, Digit)
+        and (loop.index.modulus or math.inf) < 16
+        and loop.index.modulus != 8
+    )
 
 
 def lanes_for(problem: Problem, nest: Nest, site: Site) -> int:
@@ -52,6 +54,8 @@ def _dense_lanes(problem: Problem, nest: Nest, index: Variable) -> int:
     in_register = problem.vectors.bytes // max(node.dtype.itemsize for node in nest.value.walk())
     # Without masks, the lanes must not outnumber the least extent that rounds to this one.
     wanted = 1 << max((problem.size(index) - 1).bit_length() - (not problem.vectors.masked), 0)
+    if isinstance(index, Digit) and index.modulus == 8:
+        return 8
     return min(max(wanted, in_register, 2), _MOST_REGISTERS * in_register, _MOST_LANES)
 
 
@@ -116,11 +120,15 @@ def _lanes_across_parents(nest: Nest) -> int:
     return levels[1].lanes * (levels[1].lanes > 1) if len(levels) == 2 and levels[0].full else 0
 
 
-def _gathers_well(problem: Problem, nest: Nest, site: Site) -> bool:
+def _sum_lanes(problem: Problem, nest: Nest, site: Site) -> int:
     if (driver := _gathers(nest, site)) is None:
-        return False
+        return 1
+    if problem.vectors.masked and site[1].accesses == (driver,):  # There is nothing to gather.
+        return _STREAM_LANES
     small = problem.operands[driver.operand].counts[-1] < SMALL_OPERAND
-    return not small or problem.fanouts(driver)[-1] > _SHORT_FIBER + 1
+    looks_up = any(access in nest.sparse for access in site[1].accesses if access != driver)
+    short = problem.fanouts(driver)[-1] <= _SHORT_FIBER + 1
+    return 1 if short and (small or looks_up) else _GATHER_LANES * (1 + looks_up)
 
 
 def _gathers(nest: Nest, site: Site) -> Access | None:
@@ -134,7 +142,10 @@ def _gathers(nest: Nest, site: Site) -> Access | None:
         return None
     level, levels = nest.depth(driver, bound), nest.level_indices
     descending = [a for a in node.accesses if a in levels and nest.depth(a, bound) < len(levels[a])]
-    is_last = descending == [driver] and level == len(levels[driver]) - 1
+    tabled = {
+        a for a, number in nest.tables if number == nest.depth(a, bound) == len(levels[a]) - 1
+    }
+    is_last = {*descending} - tabled == {driver} and level == len(levels[driver]) - 1
     is_simple = not nest.sparse[driver].has_runs(level) and nest.traits(driver, level).mergeable
     return driver if is_last and is_simple else None
 

@@ -57,8 +57,9 @@ class Problem:
     ragged: frozenset[tuple[Index, int]] = frozenset()
     wide: bool = False
     is_step: bool = False
+    stages: bool = False  # Whether a result may be staged, at the risk of proving too large.
     schedule: Schedule | None = None
-    exact: frozenset[Index] = frozenset()  # Those with small extents that needed no rounding.
+    exact: frozenset[Index] = frozenset()  # Those whose extents may be part of the code.
 
     @cached_property
     def extent(self) -> Mapping[Index, int]:

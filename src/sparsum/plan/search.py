@@ -28,6 +28,7 @@ from sparsum.plan.problem import Operand, Problem, rounded
 from sparsum.plan.sorting import canonicalize, list_for, sort_and_pack
 from sparsum.plan.splitting import ONE, Part, splits
 from sparsum.plan.steps import Plan, Relayout, Step
+from sparsum.plan.writes import refined
 from sparsum.scalar.operators import ADD
 from sparsum.schedule.nest import Nest, Write
 
@@ -270,6 +271,7 @@ def _tuned(problem: Problem, nest: Nest) -> Candidate:
     except ScheduleError as refusal:
         return _IMPOSSIBLE._replace(refusal=refusal)
     time, written = cost.estimate(problem, nest)
+    nest = refined(problem, nest, written)
     return Candidate(time, (Step(nest, tuple(range(len(problem.operands)))),), written)
 
 

@@ -11,7 +11,7 @@ from sparsum.plan.steps import Plan, Settle, Step
 from sparsum.scalar.dtypes import INT64
 from sparsum.schedule.nest import Nest, Sort
 
-# With more entries than this, each step of a counting sort misses the cache.
+# With more entries than this, a scatter misses the cache unless they are grouped first.
 _IN_CACHE = 1 << 21
 
 
@@ -19,14 +19,11 @@ def canonicalize(problem: Problem, source: SparseType) -> Plan:
     """The plan for a copy of entries that are in no order, with duplicates."""
     indices = problem.definition.indices
     in_order = source.format.is_plain and source.format.map == problem.format.map
-    if (
-        in_order
-        and len(indices) == 2
-        and all(map(problem.affordable, indices))
-        and problem.entries < _IN_CACHE
-    ):
-        return _count_sort(problem, source)
     listed = list_for(problem)
+    if in_order and len(indices) == 2 and problem.affordable(indices[problem.format.order[0]]):
+        if problem.entries < _IN_CACHE or source.format != listed.format or source.uniform:
+            return _count_sort(problem, source)
+        return (*_steps(Sort(source, listed)), *_count_sort(problem, listed))
     if source.format == listed.format and not source.uniform:
         return sort_and_pack(problem, source)
     return (*_steps(_copy(problem, source, listed)), *sort_and_pack(problem, listed))
@@ -44,18 +41,17 @@ def sort_and_pack(problem: Problem, listed: SparseType) -> Plan:
 
 
 def _count_sort(problem: Problem, source: SparseType) -> Plan:
-    """Scatters a matrix's entries to their columns, and from there, in order, to their rows."""
-    order = problem.format.order
-    rows = _result(problem, Format("csr", order=order))
-    by_column = replace(rows, format=Format("csr", order=order[::-1]), arrangement=Arrangement.ANY)
-    by_row = replace(rows, arrangement=Arrangement.SORTED)
-    jobs = [_copy(problem, source, by_column), _copy(problem, by_column, by_row)]
+    """Scatters a matrix's entries to their rows, and sorts each row."""
+    rows = _result(problem, Format("csr", order=problem.format.order))
+    by_row, in_order = (replace(rows, arrangement=a) for a in (Arrangement.ANY, Arrangement.SORTED))
     last = (
         []
         if problem.format == rows.format
         else [_copy(problem, rows, _result(problem, problem.format))]
     )
-    return _steps(*jobs, Settle(by_row, _copy(problem, by_row, rows)), *last)
+    return _steps(
+        _copy(problem, source, by_row), Settle(by_row, _copy(problem, in_order, rows)), *last
+    )
 
 
 def _result(problem: Problem, format: Format) -> SparseType:

@@ -20,7 +20,7 @@ class Relayout:
 
 @dataclass(frozen=True)
 class Settle:
-    """Makes sorted entries canonical: as they stand, or with `merge` if there are duplicates."""
+    """Sorts the entries of a temporary under each parent, and if some repeat, calls `merge`."""
 
     source: SparseType
     merge: Nest
@@ -30,7 +30,7 @@ class Settle:
         return self.merge.result
 
     def __str__(self) -> str:
-        return f"out = A, unless it has duplicates; then\n{self.merge}"
+        return f"out = A, sorted under each parent; if it has duplicates,\n{self.merge}"
 
 
 class Step(NamedTuple):

@@ -4,12 +4,14 @@ import math
 from dataclasses import replace
 
 from sparsum.formats.maps import Digit, Variable
-from sparsum.formats.types import Arrangement, DenseType, SparseType
-from sparsum.graph.nodes import Nonzero, survives
+from sparsum.formats.types import STAGE_LIMIT, Arrangement, DenseType, SparseType
+from sparsum.graph.nodes import Nonzero, support, survives
 from sparsum.plan.problem import Problem
 from sparsum.schedule.nest import Fold, Nest, Write
 
 _LARGEST_BLOCK = 1024
+# With fewer terms than this under a parent, sorting a list of them is quicker than scanning flags.
+_TERMS_PER_SCAN = 24
 
 
 def with_write(problem: Problem, nest: Nest) -> Nest:
@@ -58,7 +60,7 @@ def _scatters_in_order(nest: Nest, result: SparseType) -> bool:
     for loop in nest.order:
         free += [loop] * (loop not in nest.space.known((*parents, *free)))
     rising = nest.space.rises(index, free, parents) == len(free) and not nest.unordered & {*free}
-    return rising and result.format.traits[-1].shareable
+    return (rising or result.arrangement is Arrangement.ANY) and result.format.traits[-1].shareable
 
 
 def _reaches_every_element(nest: Nest) -> bool:
@@ -97,4 +99,28 @@ def _keeps_pattern(problem: Problem, nest: Nest, result: SparseType) -> bool:
         and nest.level_indices[access] == nest.result_levels
         and not survives(nest.value, access.__eq__)
         and not any(isinstance(node, Nonzero) for node in nest.value.walk())
+    )
+
+
+def refined(problem: Problem, nest: Nest, written: float) -> Nest:
+    """Quicker forms of the chosen write, which only pay at some sizes."""
+    if not isinstance(result := nest.result, SparseType):
+        return nest
+    *outer, last = nest.result_levels
+    if nest.write is Write.DENSE_WORKSPACE and len(nest.entered) == len(outer):
+        terms = written / math.prod(problem.span(index) for index in outer)
+        if terms >= _TERMS_PER_SCAN * (1 + problem.size(last) / 2**18):
+            nest = replace(nest, write=Write.FLAGGED_WORKSPACE)
+    return replace(nest, staged=problem.stages and _can_stage(problem, nest, result))
+
+
+def _can_stage(problem: Problem, nest: Nest, result: SparseType) -> bool:
+    """A plain copy is counted more quickly than it is staged."""
+    counts = {a: problem.operands[a.operand].counts[-1] for a in nest.sparse}
+    return (
+        nest.write in (Write.APPEND, Write.UNION, Write.DENSE_WORKSPACE, Write.FLAGGED_WORKSPACE)
+        and len(counts) > 1
+        and all(result.format.traits[level].by_number for level in result.format.groups[-1])
+        and not nest.unordered
+        and support(nest.value, lambda a: counts.get(a, math.inf), min, max) < 2 * STAGE_LIMIT
     )

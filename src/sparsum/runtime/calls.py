@@ -70,13 +70,18 @@ def sort(kernel: Executable, job: Sort, purpose: str) -> Runner:
 
 def settle(kernel: Executable, job: Settle, merge: Callable[[], Runner], purpose: str) -> Runner:
     """`merge` is asked for only when there are duplicates, since it has to be compiled."""
-    canonical = replace(job.source, arrangement=Arrangement.CANONICAL)
+    types = {
+        arrangement: replace(job.source, arrangement=arrangement) for arrangement in Arrangement
+    }
+
+    def relabelled(data: Storage, arrangement: Arrangement) -> Storage:
+        return Storage(types[arrangement], data.shape, data.arrays, data.values, data.counts)
 
     def run(source: Storage) -> Result:
         (report,) = kernel(source.arguments, purpose)
         if report[0]:
-            return merge()(source)
-        return Storage(canonical, source.shape, source.arrays, source.values, source.counts)
+            return merge()(relabelled(source, Arrangement.SORTED))
+        return relabelled(source, Arrangement.CANONICAL)
 
     return run
 

@@ -12,7 +12,7 @@ from sparsum.elements.element import Element
 from sparsum.formats.level import Level
 from sparsum.formats.maps import Digit, Link, Variable, dimensions_of
 from sparsum.formats.traits import Traits
-from sparsum.formats.types import OperandType, SparseType
+from sparsum.formats.types import Arrangement, OperandType, SparseType
 from sparsum.graph.nodes import Access, Index, Node, operand_name, reduction_name, survives
 from sparsum.scalar.operators import ADD, Operator
 from sparsum.schedule.space import Space, is_tile_of
@@ -61,6 +61,7 @@ class Write(Enum):
     UNION = "in order, counted by marking each operand's coordinates"
     SCATTER = "scattered to parents, in order under each"
     DENSE_WORKSPACE = "through a dense workspace"
+    FLAGGED_WORKSPACE = "through a dense workspace with flags"
     LIST_WORKSPACE = "through a sorted list"
 
 
@@ -74,7 +75,8 @@ class Nest:
     `lookups` names levels that no loop steps through. One that cannot `locate` has each parent's
     children scattered into a table first. `ragged` has the indices, with block sizes, whose last
     block is partial. `leader` is the operand by whose entries the threads' shares are balanced.
-    `prefetched` are dense operands to fetch ahead of their use.
+    `prefetched` are dense operands to fetch ahead of their use. A `staged` result's entries are
+    kept as they are counted, so that they need not be computed again.
     """
 
     operands: tuple[OperandType, ...]
@@ -91,6 +93,7 @@ class Nest:
     prefetched: tuple[Access, ...] = ()
     links: tuple[Link, ...] = ()
     fixed: tuple[tuple[Index, int], ...] = ()  # Extents that are part of the code.
+    staged: bool = False
     share: int | None = None  # The work in each part, if a schedule says.
 
     @cached_property
@@ -159,7 +162,8 @@ class Nest:
     def entered(self) -> dict[Variable, Variable]:
         """The first levels of a sparse result that the outermost loops visit in order, each by
         the index of the loop that completes it."""
-        if not isinstance(self.result, SparseType):
+        unsorted = any(type.arrangement is Arrangement.ANY for type in self.sparse.values())
+        if unsorted or not isinstance(self.result, SparseType):
             return {}
         entered, done, levels = {}, 0, self.result.format.levels
         for number, index in enumerate(self.result_levels):
@@ -216,7 +220,7 @@ class Nest:
     def __str__(self) -> str:
         used = sorted({access.operand for access in self.value.accesses})
         lines = [f"{operand_name(number)}: {self.operands[number]}" for number in used]
-        lines.append(f"out: {self.result}, written {self.write.value}")
+        lines.append(f"out: {self.result}, written {self.write.value}" + ", staged" * self.staged)
         for access, level in self.lookups:
             how = " in a table" * ((access, level) in self.tables)
             lines.append(f"look up {self.level_indices[access][level]} of {access}{how}")
@@ -240,7 +244,10 @@ def _fold_sites(node: Node, bound: tuple[Variable, ...]) -> Iterator[Site]:
 
 @dataclass(frozen=True)
 class Sort:
-    """Sorts a list of entries, keeping duplicates in the order in which they came."""
+    """Sorts a list of entries, keeping duplicates in the order in which they came.
+
+    For a result that is not sorted, it only groups them by their first coordinate's leading bits.
+    """
 
     source: SparseType
     result: SparseType
@@ -257,8 +264,8 @@ class Validate:
 
 
 @dataclass(frozen=True)
-class FindDuplicates:
-    """Tells whether sorted entries are already canonical."""
+class SortFibers:
+    """Sorts the last level's entries under each parent, in place, and counts the duplicates."""
 
     source: SparseType
 
@@ -271,4 +278,4 @@ class Recode:
     target: Element
 
 
-Job: TypeAlias = Nest | Sort | Validate | FindDuplicates | Recode
+Job: TypeAlias = Nest | Sort | Validate | SortFibers | Recode

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sparsum.loops import statements as st
 from sparsum.vectorize.collapse import collapse
+from sparsum.vectorize.jam import jam
 from sparsum.vectorize.lanes import spread_over_lanes
 from sparsum.vectorize.predicate import predicate
 from sparsum.vectorize.unroll import unroll
@@ -22,7 +23,7 @@ def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
             elif statement.lanes > 1:
                 rewritten += spread_over_lanes(statement, masked_tails)
             else:
-                rewritten += unroll(statement)
+                rewritten += jam(statement) or unroll(statement)
         return tuple(rewritten)
 
     return replace(

@@ -5,6 +5,7 @@ the variables inside it widen. That is how a row of a sparse-dense product stays
 while the loop over the sparse row runs beneath it.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sparsum import loops as ir
@@ -30,6 +31,12 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
 
     lanes = loop.lanes
     with ir.trace() as body:
+        if ex.same(loop.start, ir.const(0)) and ex.same(loop.stop, ir.const(lanes)):
+            everywhere = ex.splat(ir.TRUE, lanes)
+            _Widener(
+                loop, varying, dict.fromkeys(reductions), {first: loop.start}, everywhere
+            ).emit(loop.body)
+            return tuple(body)
         partial = {
             total: ir.var(
                 total.name, ex.splat(ir.const(op.identity_in(total.dtype), total.dtype), lanes)
@@ -37,11 +44,15 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
             for total, op in reductions.items()
         }
         start, stop = ir.let("start", loop.start), ir.let("stop", loop.stop)
-        tail = ir.let("tail", stop - (ir.maximum(stop - start, 0) & (lanes - 1)))
+        # Where a masked vector costs no more than a whole one, the last is always masked. A short
+        # loop then has no branch that depends on its length.
+        streams = masked_tail and _masks_well(loop) and _only_streams(loop)
+        spare = ir.maximum(stop - start - streams, 0)
+        tail = ir.let("tail", start + (spare & -lanes))
         with ir.loop(loop.var.name, start, tail, step=lanes, unroll=loop.unroll) as at:
             _Widener(loop, varying, partial, {first: at}, ex.splat(ir.TRUE, lanes)).emit(loop.body)
         if masked_tail and _masks_well(loop):
-            with ir.when(tail < stop):
+            with ir.when((tail < stop) | streams):
                 active = ir.let("active", _first_lanes(stop - tail, lanes))
                 _Widener(loop, varying, partial, {first: tail}, active).emit(loop.body)
         else:
@@ -51,8 +62,19 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
     return tuple(body)
 
 
+def _reduced(vector: ir.Expr, mask: ir.Expr, op: Operator) -> ir.Expr:
+    if not ex.is_true(mask):
+        identity = ir.const(op.identity_in(vector.dtype), vector.dtype)
+        vector = ir.select(mask, vector, ex.splat(identity, vector.lanes))
+    match vector:
+        case ex.Apply(op=ops.LEFT_SHIFT, args=(ex.Cast(args=(flags,)), ex.Ramp(args=(first,)))):
+            if op is ops.OR and flags.dtype == BOOL:
+                return ex.Bits(vector.dtype, 1, (flags,)) << first
+    return ex.Across(vector.dtype, 1, (vector,), op)
+
+
 def _first_lanes(count: ir.Expr, lanes: int) -> ir.Expr:
-    # 32-bit lanes halve the work of the comparison, and `count` is below `lanes`.
+    # 32-bit lanes halve the work of the comparison, and `count` is at most `lanes`.
     numbers = ex.Ramp(INT32, lanes, (ir.const(0, INT32),))
     return numbers < ex.splat(ir.cast(count, INT32), lanes)
 
@@ -64,17 +86,19 @@ def _varies(statement: st.Stmt, varying: set[ir.Var]) -> bool:
 
 
 def _split_branches(body: st.Body, varying: set[ir.Var]) -> st.Body:
-    """Gives each branch on which lanes may disagree two arms: a plain one for when they all take
-    it, and one with masks."""
+    """Puts masks for each branch on which lanes may disagree. One that they are likely all to take
+    also keeps a plain arm for that."""
 
-    def split(statement: st.Stmt) -> st.Stmt:
+    def split(statement: st.Stmt) -> st.Body:
         plain = statement.map_bodies(lambda nested: _split_branches(nested, varying))
         if not (isinstance(plain, st.If) and _varies(plain, varying)) or plain.otherwise:
-            return plain
-        everywhere = ex.Across(BOOL, 1, (plain.condition,), ops.AND)
-        return st.If(everywhere, False, plain.body, predicate((statement,), lambda _: True))
+            return (plain,)
+        masked = predicate((statement,), lambda _: True)
+        if not plain.likely:
+            return masked
+        return (st.If(ex.Across(BOOL, 1, (plain.condition,), ops.AND), False, plain.body, masked),)
 
-    return tuple(map(split, body))
+    return tuple(s for statement in body for s in split(statement))
 
 
 def _in_all_lanes(mask: ir.Expr) -> ir.Expr:
@@ -96,6 +120,14 @@ def _masks_well(loop: st.For) -> bool:
     nodes = (node for s in statements for value in s.expressions() for node in value.walk())
     narrow = any(isinstance(node, ex.Load) and node.dtype.itemsize < 4 for node in nodes)
     return not narrow or any(isinstance(statement, st.For) for statement in statements)
+
+
+def _only_streams(loop: st.For) -> bool:
+    """Whether the loop does nothing but reduce the elements that its counter numbers."""
+    nodes = (node for s in loop.body for value in s.expressions() for node in value.walk())
+    return all(
+        isinstance(s, st.Let) or (isinstance(s, st.Assign) and s.op) for s in loop.body
+    ) and all(node.args[0] is loop.var for node in nodes if isinstance(node, ex.Load))
 
 
 def _varying(loop: st.For) -> set[ir.Var]:
@@ -169,14 +201,15 @@ def _within_vector(loop: st.For, first: ir.Var) -> st.For:
 class _Widener:
     """Writes one copy of a loop's body for the iterations that are `active`.
 
-    `first` maps the name of the first of them to its value.
+    `first` maps the name of the first of them to its value. `partial` has a vector to gather each
+    reduction in, or None if this is the only copy and can reduce at once.
     """
 
     def __init__(
         self,
         loop: st.For,
         varying: set[ir.Var],
-        partial: dict[ir.Var, ir.Var],
+        partial: Mapping[ir.Var, ir.Var | None],
         first: dict[ir.Expr, ir.Expr],
         active: ir.Expr,
     ) -> None:
@@ -217,6 +250,11 @@ class _Widener:
 
     def assign(self, statement: st.Assign) -> None:
         target = self.partial.get(statement.var, self.renamed.get(statement.var, statement.var))
+        if target is None:
+            assert statement.op is not None
+            wide = statement.map_expressions(self.vector)
+            ir.update(statement.var, _reduced(wide.value, wide.mask, statement.op), statement.op)
+            return
         assert isinstance(target, ir.Var)
         wide = statement.map_expressions(self.vector if target.lanes > 1 else self.widen)
         # Idle lanes may hold anything, so long as they stay out of memory and of reductions.

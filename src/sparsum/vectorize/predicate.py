@@ -30,6 +30,8 @@ def _emit_masked(branch: st.If) -> None:
     taken = ir.let("taken", branch.condition)
     for original in branch.body:
         statement = original.map_expressions(lambda value: ir.masked(value, taken))
-        if isinstance(statement, st.Assign | st.Store):
+        if isinstance(statement, st.Assign) or (
+            isinstance(statement, st.Store) and not statement.memory.forgiving
+        ):
             statement = replace(statement, mask=statement.mask & taken)
         ir.emit(statement)

@@ -9,6 +9,7 @@ class Bitmap(Dense):
     """A flag is a byte, so that threads can write neighbours and vectors can load them as masks."""
 
     full = pads = False
+    readable_holes = True
     present = IndexArray("uint8")
 
     def locate(self, parent: ir.Expr, coordinate: ir.Expr) -> Entry:

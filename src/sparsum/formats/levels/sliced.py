@@ -53,6 +53,8 @@ class Sorted(Dense):
 class Sliced(Level):
     """Each `lanes` parents form a slice, as wide as its fullest. Their children interleave."""
 
+    readable_holes = True
+
     starts = IndexArray("positions")
     lengths = IndexArray("positions")
     coordinates = IndexArray("coordinates")
