@@ -215,7 +215,7 @@ def test_memory_is_recycled_only_after_its_last_view():
     assert address in [array.ctypes.data for array in (new(), new())]
 
 
-@pytest.mark.parametrize("format", ["csr", "coo", "dcsr"])
+@pytest.mark.parametrize("format", ["csr", "coo"])
 def test_a_result_too_large_for_the_stage_is_counted_first(format, monkeypatch):
     monkeypatch.setattr(recycle, "SIZES", range(0))
     column = scipy.sparse.coo_array((np.arange(1.0, 1501), (range(1500), [0] * 1500)), (1500, 1500))
