@@ -1,11 +1,12 @@
 """A sparse tensor compiler: einsum over any storage format, as vectorized, threaded native code."""
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import numpy as _np
 
 from sparsum import loops as ir
-from sparsum import mlir, testing
+from sparsum import mlir
 from sparsum.array import namespace as _namespace
 from sparsum.array.custom import operator
 from sparsum.array.functions import (
@@ -42,7 +43,6 @@ from sparsum.array.namespace import (
     where,
 )
 from sparsum.array.tensor import Tensor, matmul
-from sparsum.array.tuning import tune
 from sparsum.elements.codebook import Codebook
 from sparsum.elements.element import ElementType
 from sparsum.elements.floats import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float16
@@ -50,8 +50,15 @@ from sparsum.elements.integers import int4, packed_bool, uint4
 from sparsum.errors import SparsumError
 from sparsum.formats.format import Format
 from sparsum.formats.level import Entry, IndexArray, Level
-from sparsum.notation.kernel import kernel
 from sparsum.runtime.threads import get_num_threads, set_num_threads
+
+if TYPE_CHECKING:
+    from sparsum import testing
+    from sparsum.array.tuning import tune
+    from sparsum.notation.kernel import kernel
+
+# Few programs need these, so they are imported on first use.
+_LATE = {"kernel": "notation.kernel", "tune": "array.tuning"}
 
 __version__ = "0.1.0"
 
@@ -115,6 +122,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Each of NumPy's elementwise functions is here under the same name."""
+    if name == "testing":
+        return import_module("sparsum.testing")
+    if name in _LATE:
+        return getattr(import_module(f"sparsum.{_LATE[name]}"), name)
     if isinstance(found := vars(_np).get(name), _np.ufunc) and found.nout == 1:
         return _namespace.ufunc(name)
     raise AttributeError(f"module 'sparsum' has no attribute {name!r}")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparsum import files
 from sparsum.array.tensor import (
     Result,
     Tensor,
@@ -209,6 +208,8 @@ def load(
     shape: Sequence[int] | None = None,
 ) -> Tensor:
     """Reads a Matrix Market (`.mtx`) or FROSTT (`.tns`) file, which may be gzipped."""
+    from sparsum import files  # With its compression libraries, it is slow to import.
+
     format = _optional(format)
     content = files.read(path, None if shape is None else importing.checked_shape(shape))
     if isinstance(content, files.Entries):
@@ -218,6 +219,8 @@ def load(
 
 def save(path: str | os.PathLike[str], tensor: Any) -> None:
     """Writes a file of the kind that its extension names. A failure leaves an old file intact."""
+    from sparsum import files
+
     files.check_extension(path)
     data = data_of(tensor)
     if is_sparse(data):

@@ -1,6 +1,7 @@
 """Checks what comes from outside, and builds storage from it."""
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -33,7 +34,7 @@ def dense_array(obj: Any, element: Element | None = None) -> Array:
 
     For an encoded `element`, the values are not yet rounded to it.
     """
-    if isinstance(obj, np.ma.MaskedArray):
+    if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray):
         raise UnsupportedTypeError("a masked array would lose its mask: call filled() first")
     try:
         if not isinstance(element, ElementType):

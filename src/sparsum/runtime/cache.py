@@ -6,7 +6,6 @@ entry. The cache only ever saves time: whatever goes wrong with it, the code is 
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,6 +52,8 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, code: bytes) -> None:
+    import tempfile  # It is slow to import, and a warm cache does without it.
+
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     handle, temporary = tempfile.mkstemp(_SUFFIX, dir=path.parent)
     with open(handle, "wb") as file:
