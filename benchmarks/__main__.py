@@ -10,7 +10,7 @@ from operator import call
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import report
+from benchmarks import bandwidth, report
 from benchmarks.libraries import OURS
 from benchmarks.options import parse
 from benchmarks.problem import Problem
@@ -26,9 +26,14 @@ def main() -> int:
         print(f"Threads: {options.threads} (SciPy uses one)\n\n{report.HEADER}")
         cells = []
         for name, problem in problems(options):
-            cells.append(Cell(problem.kernel, name, take_turns(workers, problem, options.budget)))
+            outcomes = take_turns(workers, problem, options.budget)
+            cells.append(Cell(problem.kernel, name, outcomes, bandwidth.least_bytes(problem)))
             print(report.row(cells[-1]), flush=True)
-    print(*report.summary(cells), sep="\n")
+    print(*report.summary(cells, bandwidth.bytes_per_second(options.threads)), sep="\n")
+    if options.chart:
+        from benchmarks import chart  # Only this needs Matplotlib.
+
+        chart.draw(options.chart, cells, {k.name: k.formula for k in options.kernels})
     if options.json:
         versions = {worker.library: worker.version for worker in workers}
         setup = {"threads": options.threads, "quick": options.quick, "versions": versions}

@@ -87,6 +87,10 @@ GENERATED = [
 ]
 
 
+# No rule or constant of the compiler was chosen by timing these.
+HELD_OUT = {"rmat", "af23560", "bayer10", "maros-r7", "pubmed", "wiki-Vote", "WN18RR"}
+
+
 def read_matrix_market(path: Path) -> Sparse:
     matrix = sparse.coo_array(scipy.io.mmread(path, spmatrix=False))
     return from_pattern(matrix.coords, matrix.shape, seeded())

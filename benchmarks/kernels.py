@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ class Kernel:
     ndim: int = 2
     # Multiplying a matrix by itself needs a square one, and work that outgrows the entries.
     self_product: bool = False
+    # The kernel that peers run beside this one, which then counts in no overall mean.
+    rival: str | None = None
 
     def accepts(self, shape: Shape) -> bool:
         return len(shape) == self.ndim and (not self.self_product or shape[0] == shape[1])
@@ -86,4 +89,11 @@ KERNELS = [
     Kernel("coo_to_csr", "shuffled COO to CSR", shuffled_entries),
     Kernel("csr_to_csc", "CSR to CSC", alone),
     Kernel("mttkrp", "ijk,jr,kr->ir", with_factors(1, 2, dtype=np.float64), ndim=3),
+    Kernel("spmv_tuned", "A @ x after tune", with_vector(1), rival="spmv"),
+    Kernel("spmv_t_tuned", "A.T @ x after tune", with_vector(0), rival="spmv_t"),
 ]
+RIVALS = {kernel.name: kernel.rival for kernel in KERNELS if kernel.rival}
+
+
+def function_for(library: ModuleType, kernel: str) -> Callable[..., Any] | None:
+    return getattr(library, kernel, None) or getattr(library, RIVALS.get(kernel, kernel), None)

@@ -39,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=DESCRIPTION,
-        epilog="kernels:\n" + "\n".join(f"  {k.name:<12}{k.formula}" for k in KERNELS),
+        epilog="kernels:\n" + "\n".join(f"  {k.name:<14}{k.formula}" for k in KERNELS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -62,6 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--threads", type=int, default=usable_cores(), metavar="N", help="default: %(default)s")
     add("--budget", type=float, metavar="SECONDS", help=f"for timing one path (default: {BUDGET})")
     add("--quick", action="store_true", help="small generated inputs and a smaller budget")
+    add("--chart", type=Path, metavar="SVG", help="also draw the ratios")
     add("--json", type=Path, metavar="OUT", help="also write the seconds of every library's paths")
     return parser
 

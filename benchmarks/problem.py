@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from benchmarks.kernels import Operands
+from benchmarks.kernels import Operands, function_for
 from benchmarks.libraries import scipy
 
 
@@ -20,7 +20,7 @@ class Problem:
 
     @classmethod
     def solved_by_scipy(cls, kernel: str, operands: Operands) -> Self:
-        first_path, *_ = getattr(scipy, kernel)(*operands).values()
+        first_path, *_ = function_for(scipy, kernel)(*operands).values()
         return cls(kernel, operands, first_path())
 
     def save(self, folder: Path) -> None:

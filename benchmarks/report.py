@@ -6,14 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.bandwidth import LARGE_BYTES
+from benchmarks.inputs import HELD_OUT
+from benchmarks.kernels import RIVALS
 from benchmarks.libraries import OURS
 from benchmarks.results import Cell
 
 WORST_CELLS = 10
 
-ROW = "{:<11} {:<14} {:>10}  {:<10} {:>9} {:>8} {:>9}"
+ROW = "{:<12} {:<14} {:>10}  {:<10} {:>9} {:>8} {:>9}"
 HEADER = ROW.format("kernel", "input", "ours (ms)", "best peer", "(ms)", "vs best", "vs SciPy")
-MEAN_ROW = "{:<11} {:>5} {:>8} {:>9}"
+MEAN_ROW = "{:<12} {:>5} {:>8} {:>7} {:>9} {:>9} {:>10}"
 
 
 def milliseconds(seconds: float | None) -> str:
@@ -37,10 +40,11 @@ def row(cell: Cell) -> str:
     return f"{columns} *" if cell.disturbed else columns
 
 
-def summary(cells: Sequence[Cell]) -> Iterator[str]:
+def summary(cells: Sequence[Cell], bandwidth: float) -> Iterator[str]:
     compared = [cell for cell in cells if cell.ratio_to_best]
     if compared:
-        yield from ("", "Geometric means (above 1, Sparsum is faster)", *means(compared))
+        yield from ("", "Geometric means (above 1, Sparsum is faster)", *means(compared, bandwidth))
+        yield f"Bandwidth is the share of {bandwidth / 1e9:.1f} GB/s, in cells too large to cache"
         worst = sorted(compared, key=lambda cell: cell.ratio_to_best)[:WORST_CELLS]
         yield from ("", "Worst cells", HEADER, *map(row, worst))
     if to_scipy := [cell.ratio_to_scipy for cell in cells if cell.ratio_to_scipy]:
@@ -52,17 +56,26 @@ def summary(cells: Sequence[Cell]) -> Iterator[str]:
         yield from ("", "Failures (left out of the ratios)", *failed)
 
 
-def means(cells: Sequence[Cell]) -> Iterator[str]:
-    yield MEAN_ROW.format("kernel", "cells", "vs best", "vs SciPy")
+def means(cells: Sequence[Cell], bandwidth: float) -> Iterator[str]:
+    yield MEAN_ROW.format(
+        "kernel", "cells", "vs best", "worst", "held out", "vs SciPy", "bandwidth"
+    )
     for kernel in dict.fromkeys(cell.kernel for cell in cells):
-        yield mean_row(kernel, [cell for cell in cells if cell.kernel == kernel])
-    yield mean_row("all", cells)
+        yield mean_row(kernel, [cell for cell in cells if cell.kernel == kernel], bandwidth)
+    if untuned := [cell for cell in cells if cell.kernel not in RIVALS]:
+        yield mean_row("all untuned", untuned, bandwidth)
 
 
-def mean_row(label: str, cells: Sequence[Cell]) -> str:
-    to_best = mean(cell.ratio_to_best for cell in cells)
-    to_scipy = mean(cell.ratio_to_scipy for cell in cells)
-    return MEAN_ROW.format(label, len(cells), ratio(to_best), ratio(to_scipy))
+def mean_row(label: str, cells: Sequence[Cell], bandwidth: float) -> str:
+    large = (cell for cell in cells if cell.least_bytes > LARGE_BYTES)
+    figures = (
+        mean(cell.ratio_to_best for cell in cells),
+        min(cell.ratio_to_best for cell in cells),
+        mean(cell.ratio_to_best for cell in cells if cell.input in HELD_OUT),
+        mean(cell.ratio_to_scipy for cell in cells),
+        mean(cell.least_bytes / cell.seconds(OURS) / bandwidth for cell in large),
+    )
+    return MEAN_ROW.format(label, len(cells), *map(ratio, figures))
 
 
 def mean(ratios: Iterable[float | None]) -> float | None:

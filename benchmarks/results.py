@@ -21,6 +21,7 @@ class Cell:
     kernel: str
     input: str
     outcomes: dict[str, Outcome]
+    least_bytes: int = 0
 
     def seconds(self, library: str | None) -> float | None:
         """The time of the library's fastest path."""

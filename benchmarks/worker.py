@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from benchmarks.check import WrongResult, check
-from benchmarks.kernels import KERNELS
+from benchmarks.kernels import KERNELS, function_for
 from benchmarks.libraries import OURS
 from benchmarks.problem import Problem
 from benchmarks.results import Outcome
@@ -96,7 +96,7 @@ def serve(connection: Connection, name: str, threads: int) -> None:
     except Exception as error:
         connection.send(WorkerError(describe(error)))
         return
-    connection.send((library.VERSION, [k.name for k in KERNELS if hasattr(library, k.name)]))
+    connection.send((library.VERSION, [k.name for k in KERNELS if function_for(library, k.name)]))
     while True:
         problem_folder, budget = connection.recv()
         connection.send(measure(library, Problem.load(problem_folder), budget))
@@ -106,7 +106,7 @@ def measure(library: ModuleType, problem: Problem, budget: float) -> Outcome:
     """Check and time each path. The checked call is also the warm-up that compiles or loads."""
     timings = {}
     try:
-        for path, call in getattr(library, problem.kernel)(*problem.operands).items():
+        for path, call in function_for(library, problem.kernel)(*problem.operands).items():
             check(library.export(call()), problem.expected)
             timings[path] = time_call(call, budget)
     except Exception as error:

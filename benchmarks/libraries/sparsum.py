@@ -33,6 +33,16 @@ def spmv_t(A: csr_array, x: np.ndarray) -> Paths:
     return {"matmul": lambda: a.T @ x}
 
 
+def spmv_tuned(A: csr_array, x: np.ndarray) -> Paths:
+    a = ss.tune(A)
+    return {"matmul": lambda: a @ x}
+
+
+def spmv_t_tuned(A: csr_array, x: np.ndarray) -> Paths:
+    a = ss.tune(A, lambda a: a.T @ x)
+    return {"matmul": lambda: a.T @ x}
+
+
 spmm = spmv
 
 
