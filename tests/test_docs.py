@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
         "docs/kernels.md",
         "docs/mlir.md",
         "docs/mlir-syntax.md",
+        "docs/mlir-sparsification.md",
     ],
 )
 def test_examples(page):

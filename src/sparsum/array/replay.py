@@ -14,7 +14,7 @@ from sparsum.lazy.tape import Tape
 
 def key_of(args: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
     """All that tracing can tell of the arguments, if that is sure, and their data."""
-    key: tuple[Hashable, ...] = ()
+    key: tuple[Any, ...] = ()
     operands = []
     for arg in args:
         kind = type(arg)

@@ -450,8 +450,8 @@ def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
     if ufunc in _DIRECT and list(map(type, plain)) == [Storage, Storage]:
         direct = Tensor(_DIRECT[ufunc](*plain))
         return direct if out is None else deliver(direct, (), out)
-    if out is None and (result := _on_values(ufunc, operands)) is not None:
-        return deliver(result, operands)
+    if out is None and (small := _on_values(ufunc, operands)) is not None:
+        return small
     lazies = lazies_of(operands)
     result = elementwise.apply(ufunc, *lazies)
     # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.

@@ -266,8 +266,6 @@ class _Writer:
         op, dtype = node.op, node.args[0].dtype
         if op in (ops.MINIMUM, ops.MAXIMUM):
             return f"{op.name[:3].upper()}({', '.join(map(self.expression, node.args))})"
-        if op is ops.SET_BITS:
-            return f"__builtin_popcountll({args[0]})"
         if op is ops.TRAILING_ZEROS:
             return f"__builtin_ctzll({args[0]})"
         if op is ops.LEADING_ZEROS:

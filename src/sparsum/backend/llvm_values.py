@@ -39,7 +39,6 @@ _INSTRUCTIONS = {
     ops.XOR: ("xor", "xor", "xor", ""),
     ops.LEFT_SHIFT: ("", "shl", "shl", ""),
     ops.RIGHT_SHIFT: ("", "ashr", "lshr", ""),
-    ops.SET_BITS: ("", "@ctpop", "@ctpop", ""),
     ops.TRAILING_ZEROS: ("", "@cttz", "@cttz", ""),
     ops.LEADING_ZEROS: ("", "@ctlz", "@ctlz", ""),
     ops.ONES: ("", "@ctpop", "@ctpop", ""),

@@ -207,6 +207,17 @@ class ValueWriter:
                 return self.write(
                     type, f"vector.reduction <{kind}>, {lanes} : {lanes.type} into {type}"
                 )
+            case ex.AcrossEach():
+                totals = self.constant(0, node.dtype, node.lanes)
+                for lane, vector in enumerate(node.args):
+                    total = self.value(ex.Across(node.dtype, 1, (vector,), node.op))
+                    insertion = f"{total}, {totals}[{lane}] : {total.type} into {type}"
+                    totals = self.write(type, f"vector.insert {insertion}")
+                return totals
+            case ex.Bits(args=(mask,)):
+                lanes = ex.Ramp(node.dtype, mask.lanes, (ex.const(0, node.dtype),))
+                bits = ex.cast(mask, node.dtype) << lanes
+                return self.value(ex.Across(node.dtype, 1, (bits,), ops.OR))
             case ex.Load(args=(index, mask)):
                 return self.load(node.memory, index, mask)
         raise NotImplementedError(node)

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,14 +79,14 @@ def _remember(key: Hashable, runner: Runner) -> Runner:
 
 def _prepare(operation: Operation, options: tuple[Hashable, ...]) -> Runner:
 
-    def call(*operands: Content) -> Result:
+    def call(*operands: Any) -> Result:
         key: tuple[Hashable, ...] = (call, _recorder.get(), checks_bounds.get())
         for data in operands:  # `operands.signature`, without the call.
             key += (
                 (data.dtype, data.shape, data.strides)
                 if type(data) is np.ndarray
                 else (data.signature,)
-            )  # type: ignore[union-attr]
+            )
         return (_runners.get(key) or first_time(key, operands))(*operands)
 
     def first_time(key: Hashable, operands: Sequence[Content]) -> Runner:

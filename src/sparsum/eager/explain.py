@@ -28,7 +28,7 @@ def _lines(number: int, launch: Launch) -> Iterator[str]:
 def _remarks(nest: Nest) -> Iterator[str]:
     if commands := commands_for(nest):
         yield "schedule: " + ", ".join(map(str, commands))
-    for loop, node, bound in nest.sites():
+    for loop, node, bound in nest.sites:
         merged = nest.merged(loop.index, node, bound)
         if merged and survives(node, merged.__contains__):
             reason = f"it has a value even without {' and '.join(map(str, merged))}"

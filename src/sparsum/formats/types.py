@@ -23,7 +23,7 @@ from sparsum.scalar.dtypes import INT32, INT64, Array, DType
 # The largest index that is stored in 32 bits when the format leaves the width open.
 NARROW_LIMIT = 2**31 - 1
 # The most entries that a thread holds before the result is allocated.
-STAGE_LIMIT = 2**19
+STAGE_LIMIT = 2**20
 
 _tokens: dict[Hashable, int] = {}
 _numbers = count()

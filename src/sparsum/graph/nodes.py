@@ -48,6 +48,9 @@ class Access(Node):
     operand: int
     indices: tuple[Index, ...]
 
+    def __hash__(self) -> int:
+        return self.operand  # Accesses are keys throughout planning, so this is worth being quick.
+
     def __str__(self) -> str:
         return f"{operand_name(self.operand)}({','.join(self.indices)})"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import islice
+from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -189,7 +190,8 @@ class View(Lazy):
             return super().compute()
         if len(along) == len(self.axes) == self.ndim:
             order = tuple(along.index(axis) for axis in range(self.ndim))
-            return tape.call(lambda content: content.transpose(order), content)
+            moved: Content = tape.call(methodcaller("transpose", order), content)
+            return moved
         if isinstance(content, Broadcast):
             return Broadcast(
                 content.base,

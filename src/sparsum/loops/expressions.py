@@ -68,6 +68,11 @@ class Expr:
     def __invert__(self) -> Expr:
         return apply(ops.NOT, self)
 
+    def __abs__(self) -> Expr:
+        return (
+            apply(ops.ABSOLUTE, self) if self.dtype.kind == "f" else select(self < 0, -self, self)
+        )
+
     def __bool__(self) -> bool:
         raise TypeError(
             "a traced value has no truth value while the kernel is being built: "

@@ -13,10 +13,6 @@ from sparsum.scalar import ufuncs
 from sparsum.scalar.operators import Operator
 
 
-def _absolute(x: ir.Expr) -> ir.Expr:
-    return ir.apply(ops.ABSOLUTE, x) if x.dtype.kind == "f" else ir.select(x < 0, -x, x)
-
-
 def _sign(x: ir.Expr) -> ir.Expr:
     sign = ir.cast(x > 0, x.dtype) - ir.cast(x < 0, x.dtype)
     return ir.select(x == x, sign, x)
@@ -53,7 +49,7 @@ _EXPANSIONS: dict[Operator, Callable[..., ir.Expr]] = {
     ops.FIRST: lambda first, *_: first,
     ops.WHERE: ir.select,
     ops.SQUARE: lambda x: x * x,
-    ops.ABSOLUTE: _absolute,
+    ops.ABSOLUTE: abs,
     ops.SIGN: _sign,
     ops.GREATER: lambda a, b: a > b,
     ops.GREATER_EQUAL: lambda a, b: a >= b,
@@ -62,9 +58,9 @@ _EXPANSIONS: dict[Operator, Callable[..., ir.Expr]] = {
     ops.SHIFT_UP: _shift(ops.LEFT_SHIFT),
     ops.SHIFT_DOWN: _shift(ops.RIGHT_SHIFT),
     ops.POSITIVE: lambda x: x,
-    ops.IS_INF: lambda x: _absolute(x) == float("inf"),
+    ops.IS_INF: lambda x: abs(x) == float("inf"),
     ops.IS_NAN: lambda x: x != x,
-    ops.IS_FINITE: lambda x: _absolute(x) < float("inf"),
+    ops.IS_FINITE: lambda x: abs(x) < float("inf"),
 }
 
 

@@ -9,7 +9,7 @@ from sparsum.scalar.operators import OR, TRAILING_ZEROS
 
 # Up to this length, ranking in vectors is quicker than the bitmap.
 _SHORT = 64
-RANK_LANES = 16
+_LANES = 16
 
 # A bit of each layer says whether a word of the layer below has any set.
 _LAYERS = 3
@@ -43,8 +43,8 @@ class CoordinateSorter:
             self._by_bitmap(length)
 
     def _by_rank(self, length: ir.Expr) -> None:
-        copy = ir.local("copy", INT32, _SHORT + RANK_LANES)
-        with ir.loop("n", 0, _whole_vectors(length), lanes=RANK_LANES) as n:
+        copy = ir.local("copy", INT32, _SHORT)
+        with ir.loop("n", 0, _whole_vectors(length, _LANES), lanes=_LANES) as n:
             copy[n] = self.list.load(n)
         with each_rank(copy, length, _SHORT) as (n, rank):
             self.list[rank] = copy.load(n)
@@ -71,18 +71,18 @@ class CoordinateSorter:
                 ir.update(listed, 1)
 
 
-def _whole_vectors(length: ir.Expr) -> ir.Expr:
-    return (length + RANK_LANES - 1) & -RANK_LANES
+def _whole_vectors(length: ir.Expr, lanes: int) -> ir.Expr:
+    return (length + lanes - 1) & -lanes
 
 
 @contextmanager
 def each_rank(keys: ir.Buffer, length: ir.Expr, most: int) -> Iterator[tuple[ir.Expr, ir.Expr]]:
     """Runs the block with the number of each distinct key, and how many are smaller.
 
-    `keys` must be padded to whole vectors. What the spare lanes compute is never used.
+    `keys` has room for the `most` that there can be. What the spare lanes compute is never used.
     """
-    ranks = ir.local("ranks", INT32, most + RANK_LANES)
-    with ir.loop("n", 0, _whole_vectors(length), lanes=RANK_LANES) as n:
+    ranks, lanes = ir.local("ranks", INT32, most), most // 4
+    with ir.loop("n", 0, _whole_vectors(length, lanes), lanes=lanes) as n:
         key, rank = ir.let("key", keys.load(n)), ir.var("rank", ir.const(0, INT32))
         with ir.loop("other", 0, length) as other:
             ir.update(rank, keys.load(other) < key)

@@ -18,7 +18,7 @@ from sparsum.lower.sweep import Coordinates, Sweeper
 from sparsum.lower.team import fill
 from sparsum.lower.workspace import Workspace
 from sparsum.scalar.dtypes import INDEX
-from sparsum.scalar.operators import OR, SET_BITS
+from sparsum.scalar.operators import ONES, OR
 
 _FLAG = np.dtype(np.int8)
 _BITS = 6
@@ -66,7 +66,7 @@ class FlaggedWorkspace(Workspace):
 
     def _pass_on(self, bits: ir.Expr, first: ir.Expr, coordinates: Coordinates) -> None:
         if not self.ordered:
-            self.count(ir.apply(SET_BITS, bits), coordinates)
+            self.count(ir.apply(ONES, bits), coordinates)
             return
         with each_bit(bits, first) as coordinate:
             known = {**coordinates, self.index: coordinate}

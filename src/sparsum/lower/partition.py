@@ -28,7 +28,7 @@ def estimate_work(scope: Scope, grain: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
     were equally long."""
     visits: dict[tuple[Variable, ...], ir.Expr] = {(): ir.expr(1.0)}
     work, nest = ir.expr(0.0), scope.nest
-    for loop, node, bound in nest.sites():
+    for loop, node, bound in nest.sites:
         count = ir.let("visits", visits[bound] * _trips(loop, node, bound, scope))
         visits[(*bound, loop.index)] = count
         merged = nest.merged(loop.index, node, bound)

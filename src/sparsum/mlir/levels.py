@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
 
 from sparsum import loops as ir
 from sparsum.compiler import executable
@@ -22,8 +21,7 @@ from sparsum.formats.level import Entry, Holds, Level
 from sparsum.formats.spelling import Layout
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
-from sparsum.mlir import scalars, types
-from sparsum.mlir.run import machine
+from sparsum.mlir import scalars
 from sparsum.mlir.run.machine import Program, Untraceable, Value, Values
 from sparsum.mlir.run.tracer import Memory, Tracer
 from sparsum.mlir.syntax import error_at
@@ -123,6 +121,10 @@ def _nothing_outside(*_: Any) -> Value:
     raise Untraceable
 
 
+def has_custom(format: Format | None) -> bool:
+    return format is not None and any(isinstance(level, Custom) for level in format.levels)
+
+
 def assemble(
     format: Format, element: Element, shape: tuple[int, ...], buffers: Sequence[Array]
 ) -> Result:
@@ -135,15 +137,3 @@ def assemble(
     arguments = Storage(checked, shape, indices, plain, [0] * len(strict)).arguments
     *counts, _ = executable(Validate(checked))(arguments, "validation")[0].tolist()
     return values.recode(Storage(type, shape, indices, plain[: counts[-1]], counts), element)
-
-
-_assemble_others, _ = machine._handlers["sparse_tensor.assemble"]
-
-
-@machine.handles("sparse_tensor.assemble")
-def _assemble(m: machine.Machine, op: Operation, *buffers: Array) -> Value:
-    type: Any = op.result_types[0]
-    format = types.format_of(type)
-    if format is None or not any(isinstance(level, Custom) for level in format.levels):
-        return _assemble_others(m, op, *buffers)
-    return assemble(format, types.element_of(type), type.get_shape(), buffers)

@@ -40,7 +40,7 @@ def estimate(problem: Problem, nest: Nest) -> tuple[float, float]:
     """The time of the nest, and the number of values that it writes."""
     visits: dict[tuple[Variable, ...], float] = {(): 1.0}
     time = 0.0
-    for site in nest.sites():
+    for site in nest.sites:
         loop, node, bound = site
         steps, matches = _loop(problem, nest, site)
         inside = visits[(*bound, loop.index)] = visits[bound] * matches
@@ -116,13 +116,13 @@ def _descent(problem: Problem, nest: Nest, access: Access, site: Site) -> float:
 def _stride(type: DenseType, indices: tuple[Index, ...], index: Variable, nest: Nest) -> float:
     """The cost of touching a new cache line, unless the loop or the lanes move along one."""
     along = None if type.unit_axis is None else indices[type.unit_axis]
-    moving = [index, *(loop.index for loop, _, _ in nest.sites() if loop.lanes > 1)]
+    moving = [index, *(loop.index for loop, _, _ in nest.sites if loop.lanes > 1)]
     return 0.0 if any(along in dimensions_of(variable) for variable in moving) else _STRIDED
 
 
 def _registers(problem: Problem, nest: Nest) -> float:
     """How many registers the widest value fills."""
-    lanes = max(loop.lanes for loop, _, _ in nest.sites())
+    lanes = max(loop.lanes for loop, _, _ in nest.sites)
     return max(1.0, lanes * nest.value.dtype.itemsize / problem.vectors.bytes)
 
 

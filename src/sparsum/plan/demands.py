@@ -11,7 +11,7 @@ from sparsum.schedule.nest import Nest
 
 def meet(problem: Problem, nest: Nest, schedule: Schedule) -> Nest:
     """`nest` as the schedule wants it. Raises if this order and these operands rule that out."""
-    sites = {site[0].index: site for site in nest.sites()}
+    sites = {site[0].index: site for site in nest.sites}
     if schedule.threads:
         loop, command = schedule.threads
         if command.args[2] == "NoRaces" and loop not in nest.space.known(nest.indices):
@@ -57,7 +57,7 @@ def _balanced_by(problem: Problem, nest: Nest, loop: Variable, command: Command)
 
 def commands_for(nest: Nest) -> list[Command]:
     """The schedule that asks for these loops, where a schedule can name them."""
-    loops = list({loop.index: loop for loop, _, _ in nest.sites()}.values())
+    loops = list({loop.index: loop for loop, _, _ in nest.sites}.values())
     if not loops or not all(isinstance(loop.index, str) for loop in loops):
         return []
     commands = [Command("reorder", tuple(str(loop.index) for loop in loops))]

@@ -21,7 +21,7 @@ SMALL_OPERAND, _SHORT_FIBER = 1 << 16, 8
 
 def with_lanes(problem: Problem, nest: Nest) -> Nest:
     """Lanes go along a dense index; or across the parents of a sliced level; or along sums."""
-    sites = list(nest.sites())
+    sites = nest.sites
     for site in reversed(sites):
         if (
             not is_unrolled(site[0])
@@ -31,7 +31,24 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
             return _with_dense_lanes(problem, nest, site[0].index)
     if lanes := _lanes_across_parents(nest):
         return _assign(nest, {nest.order[0]: lanes})
-    return _assign(nest, {site[0].index: _sum_lanes(problem, nest, site) for site in sites})
+    lanes = {site[0].index: _sum_lanes(problem, nest, site) for site in sites}
+    return replace(_assign(nest, lanes), prefetched=_scattered_fibers(problem, nest))
+
+
+def _scattered_fibers(problem: Problem, nest: Nest) -> tuple[Access, ...]:
+    """Large matrices whose rows are picked by another operand's coordinates."""
+    picked = {
+        loop.index for loop, node, bound in nest.sites[1:] if nest.driver(loop.index, node, bound)
+    }
+    return tuple(
+        access
+        for access, levels in nest.level_indices.items()
+        if len(levels) == 2
+        and levels[0] in picked
+        and nest.level(access, 0).full
+        and nest.traits(access, 1).flat
+        and problem.operands[access.operand].counts[-1] * 12 > _CACHE_BYTES
+    )
 
 
 def is_unrolled(loop: Loop) -> bool:
@@ -61,10 +78,13 @@ def _dense_lanes(problem: Problem, nest: Nest, index: Variable) -> int:
 
 def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
     lanes = _dense_lanes(problem, nest, index)
+    # The processor's own window reaches far enough ahead if a row takes few instructions.
+    long_rows = lanes * nest.value.dtype.itemsize >= _MOST_REGISTERS * problem.vectors.bytes
     large = [
         access
         for access in nest.value.accesses
-        if access not in nest.sparse
+        if long_rows
+        and access not in nest.sparse
         and len(access.indices) == 2
         and index in access.indices
         and math.prod(map(problem.size, access.indices)) * access.dtype.itemsize > _CACHE_BYTES
@@ -72,6 +92,12 @@ def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
     # A known width needs no loop and no mask, and lets a row stay in registers between uses.
     known = index in problem.exact and index not in problem.sparse_indices
     fixed = ((str(index), problem.size(index)),) * known
+    if (
+        known
+        and index not in nest.order
+        and lanes * nest.value.dtype.itemsize == 2 * problem.vectors.bytes
+    ):
+        lanes //= 2  # Two products then add up in one register.
     return replace(_assign(nest, {index: lanes}), prefetched=tuple(large), fixed=fixed)
 
 
@@ -80,7 +106,7 @@ def _is_contiguous(nest: Nest, site: Site) -> bool:
     loop, node, bound = site
     if nest.merged(loop.index, node, bound) or nest.is_tile(loop.index):
         return False
-    order = list(dict.fromkeys(other.index for other, _, _ in nest.sites()))
+    order = list(dict.fromkeys(other.index for other, _, _ in nest.sites))
     moved = {v for v, loops in nest.space.needs(order).items() if loop.index in loops}
     stepping = nest.space.steps_with(loop.index, order)
 
@@ -105,7 +131,7 @@ def _is_contiguous(nest: Nest, site: Site) -> bool:
             if levels != [last] or not direct or nest.level_indices[access][last] not in stepping:
                 return False
     # A level that a loop inside steps through would have to differ from lane to lane.
-    inner = (nest.merged(other.index, n, b) for other, n, b in nest.sites() if loop.index in b)
+    inner = (nest.merged(other.index, n, b) for other, n, b in nest.sites if loop.index in b)
     return not any(
         nest.level_indices[a][level] in moved for merged in inner for a, level in merged.items()
     )

@@ -86,7 +86,7 @@ def _depends(node: Node, loop: Variable, needs: Needs) -> bool:
 def _is_legal(nest: Nest) -> bool:
     """Whether every level is only asked to do what it can."""
     stepped: set[tuple[Access, int]] = set()
-    for loop, node, bound in nest.sites():
+    for loop, node, bound in nest.sites:
         merged = nest.merged(loop.index, node, bound)
         stepped |= merged.items()
         alone = nest.driver(loop.index, node, bound) and not nest.tile_around(loop.index, bound)
@@ -105,7 +105,7 @@ def _with_lookups(problem: Problem, nest: Nest, everywhere: bool) -> Nest:
     The driver is the one whose parent changes most often, since the others' tables then last.
     With `everywhere`, levels that can locate do so even if no driver is left.
     """
-    for loop, node, bound in nest.sites():
+    for loop, node, bound in nest.sites:
         merged = nest.merged(loop.index, node, bound)
         fitness = {a: _fitness(problem, nest, a, level, bound) for a, level in merged.items()}
         for access in sorted(merged, key=fitness.__getitem__):

@@ -35,6 +35,8 @@ from sparsum.schedule.nest import Nest, Write
 Order = tuple[Variable, ...]
 
 _EXHAUSTIVE_LOOPS = 4
+# With so few points in all, a long search takes more time than the worst plan.
+_TINY = 2**18
 _SPLIT_ABOVE = 8
 _LARGEST_TEMPORARY = 8
 
@@ -208,10 +210,15 @@ def _best_order(problem: Problem, basis: Order, result: OperandType) -> Candidat
         leading = (loop for variable in first for loop in basis if loop in needs[variable])
         return tuple(dict.fromkeys((*leading, *basis)))
 
-    if len(basis) <= _EXHAUSTIVE_LOOPS:
-        return _cheapest(map(try_order, permutations(starting_with(outer))))
-    starts = [starting_with(first) for first in (outer, *problem.level_indices.values())]
-    return _improve(min(starts, key=lambda order: try_order(order).cost), try_order)
+    is_tiny = len(basis) > 3 and math.prod(map(problem.size, basis)) <= _TINY
+    if is_tiny or len(basis) > _EXHAUSTIVE_LOOPS:
+        starts = [starting_with(first) for first in (outer, *problem.level_indices.values())]
+        start = min(starts, key=lambda order: try_order(order).cost)
+        if is_tiny and try_order(start).cost < math.inf:
+            return try_order(start)
+        if len(basis) > _EXHAUSTIVE_LOOPS:
+            return _improve(start, try_order)
+    return _cheapest(map(try_order, permutations(starting_with(outer))))
 
 
 def _improve(order: Order, try_order: Callable[[Order], Candidate]) -> Candidate:

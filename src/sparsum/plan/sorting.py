@@ -1,6 +1,7 @@
 """Plans that put entries in order."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from sparsum.formats.format import Format
 from sparsum.formats.types import Arrangement, SparseType, list_type
@@ -29,12 +30,14 @@ def canonicalize(problem: Problem, source: SparseType) -> Plan:
     return (*_steps(_copy(problem, source, listed)), *sort_and_pack(problem, listed))
 
 
+@lru_cache
 def list_for(problem: Problem) -> SparseType:
     """The type of a list of the result's terms."""
     dtype, map = problem.definition.value.dtype, problem.format.map
     return list_type(dtype, _result(problem, list_type(dtype, INT64, map).format).coordinates, map)
 
 
+@lru_cache
 def sort_and_pack(problem: Problem, listed: SparseType) -> Plan:
     ordered = replace(list_for(problem), arrangement=Arrangement.SORTED)
     return _steps(Sort(listed, ordered), _copy(problem, ordered, _result(problem, problem.format)))

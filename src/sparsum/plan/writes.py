@@ -122,5 +122,5 @@ def _can_stage(problem: Problem, nest: Nest, result: SparseType) -> bool:
         and len(counts) > 1
         and all(result.format.traits[level].by_number for level in result.format.groups[-1])
         and not nest.unordered
-        and support(nest.value, lambda a: counts.get(a, math.inf), min, max) < 2 * STAGE_LIMIT
+        and support(nest.value, lambda a: counts.get(a, math.inf), min, max) < STAGE_LIMIT
     )

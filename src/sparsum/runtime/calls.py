@@ -105,7 +105,9 @@ def _allocator(
         return lambda: np.moveaxis(in_order(), -1, unit_axis)
     size = math.prod(shape) * dtype.itemsize
     if size in recycle.SIZES and len(shape) > 1 and not zeroed:
-        return partial(recycle.empty, shape, dtype, size)
+        return lambda: memory.buffer(
+            size // dtype.itemsize, dtype, False, purpose, "result"
+        ).reshape(shape)
     if 0 < size <= memory.UNCHECKED_BYTES:
         return partial(np.zeros if zeroed else np.empty, shape, dtype)
     return partial(

@@ -31,8 +31,9 @@ def buffer(count: int, dtype: DType, zeroed: bool, purpose: str, name: str) -> A
     size = count * dtype.itemsize
     if size < recycle.SIZES.start:
         return np.zeros(count, dtype) if zeroed else np.empty(count, dtype)
-    if size not in recycle.SIZES:
+    if size not in recycle.SIZES or (zeroed and size > UNCHECKED_BYTES):
         return allocate((count,), dtype, zeroed, f"{purpose} ({name})")
+    ensure_room(size, f"{purpose} ({name})")
     array = recycle.empty(count, dtype, size)
     if zeroed:
         array.view(np.uint8).fill(0)
@@ -40,7 +41,10 @@ def buffer(count: int, dtype: DType, zeroed: bool, purpose: str, name: str) -> A
 
 
 def ensure_room(size: int, purpose: str) -> None:
-    if size > UNCHECKED_BYTES and size > (room := min(available_bytes(), _limit.get())):
+    if size <= UNCHECKED_BYTES or size <= min(available_bytes(), _limit.get()):
+        return
+    recycle.forget()
+    if size > (room := min(available_bytes(), _limit.get())):
         raise OutOfMemoryError(
             f"{purpose} needs {_gibibytes(size)}, but only {_gibibytes(room)} is available"
         )

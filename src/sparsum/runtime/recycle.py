@@ -1,6 +1,6 @@
 """Reuses the memory of buffers that have been freed.
 
-`malloc` hands blocks of middling size back to the system, and each page of the next one then
+`malloc` hands large blocks back to the system, and each page of the next one then
 costs a fault, which can take longer than the kernel that fills it. So the blocks last handed out
 are remembered here. Every view of a block refers to it, so its reference count shows it idle.
 """
@@ -14,8 +14,8 @@ import numpy as np
 
 from sparsum.scalar.dtypes import Array, DType
 
-SIZES = range(32 << 10, 32 << 20)
-_MOST_BYTES = 96 << 20
+SIZES = range(32 << 10, 128 << 20)
+_MOST_BYTES = 256 << 20
 _MOST_BLOCKS = 32
 _LINE_BYTES = 64
 
@@ -51,6 +51,12 @@ def empty(shape: int | tuple[int, ...], dtype: DType, size: int) -> Array:
             block = _new(size)
         _blocks.append(block)
         return np.ndarray(shape, dtype, block.memory, block.start)
+
+
+def forget() -> None:
+    """Frees the idle blocks."""
+    with _lock:
+        _blocks.clear()
 
 
 def _new(size: int) -> _Block:

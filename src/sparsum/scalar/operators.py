@@ -87,7 +87,6 @@ ORDERINGS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
 # Machine operations for index arithmetic. Integer division truncates.
 QUOTIENT = Operator("quotient", "/")
 REMAINDER = Operator("remainder", "%")
-SET_BITS = Operator("set_bits")
 TRAILING_ZEROS = Operator("trailing_zeros")
 LEADING_ZEROS = Operator("leading_zeros")
 ONES = Operator("ones")  # The number of bits that are set.

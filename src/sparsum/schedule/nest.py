@@ -75,7 +75,7 @@ class Nest:
     `lookups` names levels that no loop steps through. One that cannot `locate` has each parent's
     children scattered into a table first. `ragged` has the indices, with block sizes, whose last
     block is partial. `leader` is the operand by whose entries the threads' shares are balanced.
-    `prefetched` are dense operands to fetch ahead of their use. A `staged` result's entries are
+    `prefetched` are operands to fetch ahead of their use. A `staged` result's entries are
     kept as they are counted, so that they need not be computed again.
     """
 
@@ -100,7 +100,7 @@ class Nest:
     def all_indices(self) -> tuple[Index, ...]:
         """The indices whose extents the kernel is given, in that order."""
         mentioned = (index for access in self.value.accesses for index in access.indices)
-        looped = (index for loop, _, _ in self.sites() for index in dimensions_of(loop.index))
+        looped = (index for loop, _, _ in self.sites for index in dimensions_of(loop.index))
         linked = (index for link in self.links for index in (*link.members, link.offset))
         return tuple(dict.fromkeys((*self.indices, *mentioned, *looped, *linked)))
 
@@ -128,7 +128,7 @@ class Nest:
     def tables(self) -> list[tuple[Access, int]]:
         return [key for key in self.lookups if not self.traits(*key).locates]
 
-    @property
+    @cached_property
     def order(self) -> tuple[Variable, ...]:
         """The indices of the outer loops."""
         return tuple(loop.index for loop in self.loops)
@@ -179,12 +179,12 @@ class Nest:
 
     def depth(self, access: Access, bound: Collection[Variable]) -> int:
         """How many levels of a sparse access can be descended once these indices are bound."""
-        indices, known = self.level_indices[access], self.space.known(bound)
-        return next((n for n, index in enumerate(indices) if index not in known), len(indices))
+        return self.space.depth(self.level_indices[access], bound)
 
     def merged(self, index: Variable, node: Node, bound: Collection[Variable]) -> dict[Access, int]:
         """The levels of `node`'s operands that a loop over `index` steps through."""
-        depths = {a: self.depth(a, bound) for a in node.accesses if a in self.sparse}
+        levels = self.level_indices
+        depths = {a: self.depth(a, bound) for a in node.accesses if index in levels.get(a, ())}
         return {
             access: depth
             for access, depth in depths.items()
@@ -209,13 +209,13 @@ class Nest:
         return min(tiles, key=lambda tile: tile.divisor, default=None)
 
     def is_tile(self, index: Variable) -> bool:
-        return any(is_tile_of(index, loop.index) for loop, _, _ in self.sites())
+        return any(is_tile_of(index, loop.index) for loop, _, _ in self.sites)
 
-    def sites(self) -> Iterator[Site]:
+    @cached_property
+    def sites(self) -> list[Site]:
         """Each loop, outermost first, with what it computes and the indices bound around it."""
-        for depth, loop in enumerate(self.loops):
-            yield loop, self.value, self.order[:depth]
-        yield from _fold_sites(self.value, self.order)
+        outer = ((loop, self.value, self.order[:n]) for n, loop in enumerate(self.loops))
+        return [*outer, *_fold_sites(self.value, self.order)]
 
     def __str__(self) -> str:
         used = sorted({access.operand for access in self.value.accesses})

@@ -27,6 +27,14 @@ class Space:
             self._known[given] = given | {PINNED, *(d.variable for d in self.deductions(given))}
         return self._known[given]
 
+    def depth(self, levels: Sequence[Variable], bound: Iterable[Variable]) -> int:
+        """How many of the first levels are known."""
+        known = self.known(bound)
+        for number, level in enumerate(levels):
+            if level not in known:
+                return number
+        return len(levels)
+
     def needs(self, loops: Sequence[Variable]) -> dict[Variable, set[Variable]]:
         """For each variable, the loops on which it depends."""
         needs: dict[Variable, set[Variable]] = {PINNED: set()} | {loop: {loop} for loop in loops}

@@ -23,7 +23,7 @@ def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
             elif statement.lanes > 1:
                 rewritten += spread_over_lanes(statement, masked_tails)
             else:
-                rewritten += jam(statement) or unroll(statement)
+                rewritten += jam(statement, masked_tails) or unroll(statement)
         return tuple(rewritten)
 
     return replace(

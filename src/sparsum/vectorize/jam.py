@@ -11,11 +11,12 @@ from dataclasses import replace
 from sparsum import loops as ir
 from sparsum.loops import expressions as ex
 from sparsum.loops import statements as st
+from sparsum.vectorize.lanes import spread_over_lanes
 
 _TOGETHER = 4
 
 
-def jam(loop: st.For) -> st.Body | None:
+def jam(loop: st.For, masked_tails: bool) -> st.Body | None:
     """The loop in groups and then its remainder, or None if it does not have that form."""
     found = [s for s in loop.body if isinstance(s, st.Assign) and isinstance(s.value, ex.Across)]
     if len(found) != 1 or loop.step > 1 or any(statement.nests for statement in loop.body):
@@ -29,43 +30,41 @@ def jam(loop: st.For) -> st.Body | None:
         or not _can_run_ahead(head, (adding, *tail))
     ):
         return None
-    totals = ir.Buffer(ir.Memory("totals", across.dtype))
-    needed = {adding.var, *st.free_names((replace(adding, value=ir.TRUE), *tail))}
-    kept = [s.var for s in head if isinstance(s, st.Let) and s.var in needed]
     with ir.trace() as body:
-        ir.emit(st.Local(totals.memory, _TOGETHER))
+        totals = ir.local("totals", across.dtype, _TOGETHER)
         rest = ir.let("rest", loop.stop - (ir.maximum(loop.stop - loop.start, 0) & _TOGETHER - 1))
         with ir.loop("first", loop.start, rest, step=_TOGETHER) as first:
-            vectors, saved = [], []
+            vectors = []
             for n in range(_TOGETHER):
-                ir.emit(st.Let(loop.var, first + n), *head)
-                vectors.append(_copy(across.args[0]))
-                saved.append([st.Let(name, _copy(name)) for name in kept])
+                vectors.append(vector := ir.Var(across.dtype, across.args[0].lanes, (), "terms"))
+                ir.emit(st.Let(loop.var, first + n), *head, st.Let(vector, across.args[0]))
             sums = ex.AcrossEach(across.dtype, _TOGETHER, tuple(vectors), across.op)
-            places, everywhere = (
-                ex.Ramp(first.dtype, _TOGETHER, (ir.const(0),)),
-                ex.splat(ir.TRUE, _TOGETHER),
+            places = ex.Ramp(first.dtype, _TOGETHER, (ir.const(0),))
+            ir.emit(st.Store(totals.memory, places, sums, ex.splat(ir.TRUE, _TOGETHER), None))
+            # What follows the sums then runs in lanes of its own, across the iterations.
+            lane = ir.word("lane")
+            scalars = (s for s in head if isinstance(s, st.Let) and s.var.lanes == 1)
+            after = (
+                st.Let(loop.var, first + lane),
+                *scalars,
+                replace(adding, value=totals.load(lane)),
+                *tail,
             )
-            ir.emit(st.Store(totals.memory, places, sums, everywhere, None))
-            for n, lets in enumerate(saved):
-                added = replace(adding, value=totals.load(n))
-                ir.emit(st.Let(loop.var, first + n), *lets, added, *tail)
+            lanes = st.For(lane, ir.const(0), ir.const(_TOGETHER), 1, _TOGETHER, after)
+            ir.emit(*spread_over_lanes(lanes, masked_tails))
         ir.emit(replace(loop, start=rest))
     return tuple(body)
 
 
-def _copy(value: ir.Expr) -> ir.Var:
-    """A variable of its own, which the next iteration will not redefine."""
-    ir.emit(st.Let(copy := ir.Var(value.dtype, value.lanes, (), "kept"), value))
-    return copy
-
-
 def _can_run_ahead(head: st.Body, tail: st.Body) -> bool:
+    """Whether `head` only computes, and from nothing that `tail` changes."""
     changed = {
         s.memory if isinstance(s, st.Store) else s.var
         for s in tail
         if isinstance(s, st.Store | st.Assign)
     }
-    return all(isinstance(s, st.Let | st.Prefetch) for s in head) and not changed & {
-        *st.free_names(head)
-    }
+    pure = (
+        isinstance(s, st.Let | st.Prefetch) or (isinstance(s, st.Assign) and s.var.lanes > 1)
+        for s in head
+    )
+    return all(pure) and not changed & {*st.free_names(head)}

@@ -5,7 +5,7 @@ the variables inside it widen. That is how a row of a sparse-dense product stays
 while the loop over the sparse row runs beneath it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sparsum import loops as ir
@@ -15,6 +15,9 @@ from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import BOOL, INT32
 from sparsum.scalar.operators import Operator
 from sparsum.vectorize.predicate import predicate
+from sparsum.vectorize.unroll import unroll
+
+_AHEAD_BYTES = 2048
 
 
 def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
@@ -49,13 +52,19 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
         streams = masked_tail and _masks_well(loop) and _only_streams(loop)
         spare = ir.maximum(stop - start - streams, 0)
         tail = ir.let("tail", start + (spare & -lanes))
-        with ir.loop(loop.var.name, start, tail, step=lanes, unroll=loop.unroll) as at:
+        if streams:
+            loop = replace(loop, body=(*_fetch_ahead(loop), *loop.body))
+        with (
+            ir.trace() as whole,
+            ir.loop(loop.var.name, start, tail, step=lanes, unroll=loop.unroll) as at,
+        ):
             _Widener(loop, varying, partial, {first: at}, ex.splat(ir.TRUE, lanes)).emit(loop.body)
+        ir.emit(*(s for counted in whole if isinstance(counted, st.For) for s in unroll(counted)))
         if masked_tail and _masks_well(loop):
             with ir.when((tail < stop) | streams):
                 active = ir.let("active", _first_lanes(stop - tail, lanes))
                 _Widener(loop, varying, partial, {first: tail}, active).emit(loop.body)
-        else:
+        elif (tail < stop) is not ir.FALSE:
             ir.emit(replace(scalar, start=tail, stop=stop, lanes=1))
         for total, op in reductions.items():
             ir.update(total, ex.Across(total.dtype, 1, (partial[total],), op), op)
@@ -128,6 +137,15 @@ def _only_streams(loop: st.For) -> bool:
     return all(
         isinstance(s, st.Let) or (isinstance(s, st.Assign) and s.op) for s in loop.body
     ) and all(node.args[0] is loop.var for node in nodes if isinstance(node, ex.Load))
+
+
+def _fetch_ahead(loop: st.For) -> Iterator[st.Stmt]:
+    """Masked loads do not seem to train the processor's own prefetcher."""
+    nodes = (node for s in loop.body for value in s.expressions() for node in value.walk())
+    for memory in dict.fromkeys(node.memory for node in nodes if isinstance(node, ex.Load)):
+        yield st.Prefetch(
+            ir.Buffer(memory).address(loop.var + _AHEAD_BYTES // memory.dtype.itemsize)
+        )
 
 
 def _varying(loop: st.For) -> set[ir.Var]:

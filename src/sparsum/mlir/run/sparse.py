@@ -18,7 +18,7 @@ from sparsum.formats.storage import Storage
 from sparsum.formats.types import NARROW_LIMIT
 from sparsum.lazy import structure
 from sparsum.lazy.base import Leaf
-from sparsum.mlir import types
+from sparsum.mlir import levels, types
 from sparsum.mlir.run import entries, host, layout, shapes
 from sparsum.mlir.run.attributes import (
     DYNAMIC,
@@ -224,7 +224,9 @@ def _assemble(m: Machine, op: Operation, *buffers: Array) -> Result:
     (type,) = op.result_types
     if DYNAMIC in (shape := shape_of(type)):
         raise ShapeError("the buffers do not say what the dynamic sizes are")
-    return layout.assemble(encoded_format(type), element_of(type), shape, buffers)
+    format = encoded_format(type)
+    assemble = levels.assemble if levels.has_custom(format) else layout.assemble
+    return assemble(format, element_of(type), shape, buffers)
 
 
 @handles("sparse_tensor.disassemble")

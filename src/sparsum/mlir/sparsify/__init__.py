@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from sparsum.errors import SparsumError
-from sparsum.mlir import types
+from sparsum.mlir import levels, types
 from sparsum.mlir.kernels.indexing import Structured
 from sparsum.mlir.kernels.recipe import Recipe
 from sparsum.mlir.sparsify.driver import Driver
@@ -38,6 +38,10 @@ def _driver(op: Structured, name: str) -> Driver:
     makers = (value.owner for value in op.inputs if is_encoded(value.type))
     if any(isinstance(maker, Operation) and maker.name == "tensor.pad" for maker in makers):
         raise Unsupported("a padded sparse tensor has no buffers")
+    if any(
+        levels.has_custom(types.format_of(type)) for type in op.operand_types if is_encoded(type)
+    ):
+        raise Unsupported("MLIR has no buffers for a level that functions define")
     recipe = Recipe(op, zeros=[out for out in op.outputs if _is_zero(out)])
     if recipe.obstacle:
         raise Unsupported(f"its reduction cannot skip absent entries, because {recipe.obstacle}")

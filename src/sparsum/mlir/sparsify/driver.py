@@ -106,6 +106,7 @@ class Driver:
             stage.format,
             self.name,
             schedule=Schedule(),
+            stages=False,
         )
         described = zip(program.problem.operands, slots, strict=True)
         operands = tuple(operand._replace(type=slot.type) for operand, slot in described)

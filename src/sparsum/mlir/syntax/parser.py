@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 from xdsl.context import Context
@@ -98,7 +97,6 @@ class _Parser(Parser):
         for level, at in self.custom_levels:
             with self._blaming(Span(at, at, self.lexer.input)):
                 verify_functions(level)
-            import_module("sparsum.mlir.levels")  # It teaches `assemble` about such levels.
 
     @contextmanager
     def _blaming(self, span: Span[str], subject: str = "") -> Iterator[None]:
