@@ -215,9 +215,9 @@ class ValueWriter:
                     totals = self.write(type, f"vector.insert {insertion}")
                 return totals
             case ex.Bits(args=(mask,)):
-                lanes = ex.Ramp(node.dtype, mask.lanes, (ex.const(0, node.dtype),))
-                bits = ex.cast(mask, node.dtype) << lanes
-                return self.value(ex.Across(node.dtype, 1, (bits,), ops.OR))
+                places = ex.Ramp(node.dtype, mask.lanes, (ex.const(0, node.dtype),))
+                shifted = ex.cast(mask, node.dtype) << places
+                return self.value(ex.Across(node.dtype, 1, (shifted,), ops.OR))
             case ex.Load(args=(index, mask)):
                 return self.load(node.memory, index, mask)
         raise NotImplementedError(node)

@@ -31,8 +31,8 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
             return _with_dense_lanes(problem, nest, site[0].index)
     if lanes := _lanes_across_parents(nest):
         return _assign(nest, {nest.order[0]: lanes})
-    lanes = {site[0].index: _sum_lanes(problem, nest, site) for site in sites}
-    return replace(_assign(nest, lanes), prefetched=_scattered_fibers(problem, nest))
+    along_sums = {site[0].index: _sum_lanes(problem, nest, site) for site in sites}
+    return replace(_assign(nest, along_sums), prefetched=_scattered_fibers(problem, nest))
 
 
 def _scattered_fibers(problem: Problem, nest: Nest) -> tuple[Access, ...]:
