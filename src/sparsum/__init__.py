@@ -23,26 +23,19 @@ from sparsum.array.functions import (
 )
 from sparsum.array.jit import jit
 from sparsum.array.namespace import (
-    all,
-    any,
-    argmax,
-    argmin,
     astype,
     clip,
     count_nonzero,
     expand_dims,
-    max,
-    mean,
-    min,
-    prod,
     sliding_window_view,
-    sum,
     transpose,
     tril,
     triu,
     where,
 )
-from sparsum.array.tensor import Tensor, matmul
+from sparsum.array.statistics import all, any, argmax, argmin, max, mean, min, prod, sum
+from sparsum.array.tensor import Tensor
+from sparsum.array.ufuncs import matmul
 from sparsum.elements.codebook import Codebook
 from sparsum.elements.element import ElementType
 from sparsum.elements.floats import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float16

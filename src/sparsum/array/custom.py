@@ -11,7 +11,8 @@ import numpy as np
 
 from sparsum import loops as ir
 from sparsum.array.numpy_like import Axes, axes_of
-from sparsum.array.tensor import Result, compute
+from sparsum.array.results import compute
+from sparsum.array.tensor import Result
 from sparsum.array.tracing import traced
 from sparsum.errors import ArgumentError, TracingError, UnsupportedTypeError
 from sparsum.lazy import elementwise, reductions

@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import (
     Result,
     Tensor,
     are_plain,
     as_fill,
-    compute,
     converted,
     data_of,
-    deliver,
     lazy_of,
     wrap,
 )

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from sparsum.array import purity, replay
-from sparsum.array.tensor import Tensor, deliver, lazy_of, tensor_of
+from sparsum.array.results import deliver, tensor_of
+from sparsum.array.tensor import Tensor, lazy_of
 from sparsum.eager import dispatch, explain, scipy_arrays
 from sparsum.errors import OutOfMemoryError
 from sparsum.formats.format import FormatLike, as_format

@@ -1,14 +1,42 @@
 """NumPy's functions as the `sparsum` namespace has them. `np.*` calls on tensors come here too."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sparsum.array import functions
+from sparsum.array.methods import implements
 from sparsum.array.numpy_like import axes_of
-from sparsum.array.tensor import Result, Tensor, compute, deliver, matmul
+from sparsum.array.results import compute, deliver
+from sparsum.array.tensor import Result, Tensor, as_fill
+from sparsum.array.ufuncs import array_ufunc
 from sparsum.lazy import elementwise, structure
+
+
+@implements(operator.getitem)
+def getitem(x: Tensor, key: Any) -> Result:
+    return compute(lambda x: structure.subscript(x, key), [x])
+
+
+@implements("pattern")
+def pattern(x: Any, /) -> Result:
+    """True where an entry is stored."""
+    return compute(structure.pattern, [x])
+
+
+@implements("with_fill")
+def with_fill(x: Any, /, value: Any) -> Result:
+    """The same entries, with another value everywhere else."""
+    fill = as_fill(value, x.dtype)
+    return compute(lambda x: elementwise.Refilled(x, fill) if x.is_sparse else x, [x])
+
+
+@implements("prune")
+def prune(x: Any, /) -> Result:
+    """The tensor without the entries that equal its fill."""
+    return compute(lambda x: structure.without(x, x.fill) if x.is_sparse else x, [x])
 
 
 def where(condition: Any, x: Any, y: Any, /) -> Result:
@@ -63,9 +91,7 @@ def _method(name: str) -> Callable[..., Result]:
     return function
 
 
-sum, prod, mean, min, max = map(_method, ("sum", "prod", "mean", "min", "max"))
-all, any, transpose, astype = map(_method, ("all", "any", "transpose", "astype"))
-argmin, argmax = map(_method, ("argmin", "argmax"))
+transpose, astype = map(_method, ("transpose", "astype"))
 
 
 def ufunc(name: str) -> Callable[..., Result]:
@@ -73,21 +99,18 @@ def ufunc(name: str) -> Callable[..., Result]:
     wrapped = getattr(np, name)
 
     def function(*args: Any, out: Any = None) -> Result:
-        return Tensor.__array_ufunc__(Tensor(np.zeros(())), wrapped, "__call__", *args, out=(out,))
+        return array_ufunc(wrapped, "__call__", *args, out=(out,))
 
     function.__name__, function.__doc__ = name, f"As `numpy.{name}`."
     return function
 
 
 _OWN = (where, tril, triu, expand_dims, clip, count_nonzero, functions.broadcast_to)
-_METHODS = (argmin, argmax, sum, prod, mean, min, max, all, any, transpose, astype)
+_METHODS = (transpose, astype)
 Tensor.functions.update({getattr(np, f.__name__): f for f in (*_OWN, *_METHODS)})
 Tensor.functions.update(
     {
         np.lib.stride_tricks.sliding_window_view: sliding_window_view,
-        np.matmul: matmul,
-        np.amin: min,
-        np.amax: max,
         np.einsum: functions.einsum,
         np.shape: lambda x: x.shape,
         np.ndim: lambda x: x.ndim,

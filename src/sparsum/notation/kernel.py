@@ -7,7 +7,8 @@ from typing import Any
 
 from sparsum.array import functions
 from sparsum.array.jit import Explained
-from sparsum.array.tensor import Result, Tensor, deliver, lazy_of
+from sparsum.array.results import deliver
+from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.errors import ArgumentError, FormatError, ScheduleError
 from sparsum.formats.format import FormatLike, as_format
 from sparsum.lazy.base import Lazy, Leaf

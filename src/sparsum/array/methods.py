@@ -1,0 +1,72 @@
+"""A tensor's methods. Each is the function of the same name, which a later module defines."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_functions: dict[Any, Callable[..., Any]] = {}
+
+
+def implements(*keys: Any) -> Callable[[F], F]:
+    """Makes a deterministic function what these, or else its namesake in NumPy, do to a tensor."""
+
+    def register(function: F) -> F:
+        _functions.update(dict.fromkeys(keys or [getattr(np, function.__name__)], function))
+        return function
+
+    return register
+
+
+def as_numpy(name: str, function: F) -> F:
+    """Names a function that was made by another, and registers it."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"As `numpy.{name}`."
+    return implements()(function)
+
+
+def _method(key: Any) -> Callable[..., Any]:
+    def method(self: Methods, /, *args: Any, **options: Any) -> Any:
+        return _functions[key](self, *args, **options)
+
+    method.__name__ = name = getattr(key, "__name__", key)
+    method.__doc__ = f"As `sparsum.{name}`."
+    return method
+
+
+def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
+    """For two tensors there is no other library to defer to, so NumPy need not be asked."""
+    general = getattr(NDArrayOperatorsMixin, f"__{ufunc.__name__[:3]}__")
+
+    def method(self: Methods, other: Any) -> Any:
+        if type(other) is type(self):
+            return _functions[np.ufunc](ufunc, "__call__", self, other)
+        return general(self, other)
+
+    return method
+
+
+class Methods(NDArrayOperatorsMixin):
+    __slots__ = ()
+
+    # By the function of NumPy's or Python's that each stands in for, or else by name.
+    functions: ClassVar[dict[Any, Callable[..., Any]]] = _functions
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **options: Any) -> Any:
+        return _functions[np.ufunc](ufunc, method, *args, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return _functions[np.ndarray.__array_function__](function, types, args, options)
+
+    __add__, __sub__, __mul__ = map(_operator, (np.add, np.subtract, np.multiply))
+    __getitem__ = _method(operator.getitem)
+
+    pattern, with_fill, prune = map(_method, ("pattern", "with_fill", "prune"))
+    sum, prod, mean, min, max = map(_method, (np.sum, np.prod, np.mean, np.min, np.max))
+    all, any, argmin, argmax = map(_method, (np.all, np.any, np.argmin, np.argmax))

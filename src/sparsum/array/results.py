@@ -1,0 +1,109 @@
+"""Turns an expression into what the caller gets: a tensor, an array, or a write to `out`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsum.array.tensor import Result, Tensor, lazy_of, view_of
+from sparsum.eager import (
+    values,
+)
+from sparsum.eager.operands import is_sparse
+from sparsum.eager.operations import DENSE
+from sparsum.errors import (
+    ArgumentError,
+    ShapeError,
+    TracingError,
+    UnsupportedTypeError,
+)
+from sparsum.formats.format import Format
+from sparsum.lazy import elementwise, structure
+from sparsum.lazy.base import Lazy, Leaf, View
+
+
+def compute(
+    build: Callable[..., Lazy],
+    operands: Sequence[Any],
+    out: Any = None,
+    format: Format | None = None,
+) -> Result:
+    """The result of an expression: now, or inside `jit`, when it is needed."""
+    return settle(build(*lazies_of(operands)), operands, out, format)
+
+
+def settle(
+    lazy: Lazy, operands: Sequence[Any], out: Any = None, format: Format | None = None
+) -> Result:
+    if any(isinstance(operand, Tensor) and operand.is_traced for operand in operands):
+        if out is not None:
+            return assign(out, Tensor(lazy), "same_kind")
+        is_view = len(operands) == 1 and (
+            isinstance(lazy, View | structure.Strided | Leaf) or lazy is operands[0]._data
+        )
+        return view_of(operands[0], lazy) if is_view else Tensor(lazy)
+    return deliver(tensor_of(lazy, operands, format), operands, out)
+
+
+def tensor_of(lazy: Lazy, operands: Sequence[Any], format: Format | None = None) -> Tensor:
+    """The expression computed, and sharing no memory with an array among the operands."""
+    content = lazy.evaluated().content if format is None else lazy.compute_as(format)
+    if any(
+        isinstance(o, np.ndarray)
+        and isinstance(content, np.ndarray)
+        and np.may_share_memory(o, content)
+        for o in operands
+    ):
+        content = values.cast(np.asarray(content), lazy.dtype, copy=True)
+    tensor = Tensor(content, DENSE, lazy.fill)
+    return tensor if format is None else tensor.asformat(format)
+
+
+def lazies_of(operands: Sequence[Any]) -> list[Lazy]:
+    """Beside a traced tensor, an array is read only later, by when it may have been changed."""
+    if any(isinstance(o, Tensor) and o.is_traced for o in operands):
+        mutable = (isinstance(o, np.ndarray) and o.flags.writeable for o in operands)
+        operands = [o.copy("K") if copy else o for o, copy in zip(operands, mutable, strict=True)]
+    return list(map(lazy_of, operands))
+
+
+def deliver(result: Tensor, operands: Sequence[Any], out: Any = None) -> Result:
+    """Hands over a result that is complete, which is why `out` may alias an operand."""
+    if out is not None:
+        return assign(out, result, "same_kind")
+    if is_sparse(data := result._stored) or not any(isinstance(o, np.ndarray) for o in operands):
+        return result
+    array = data if isinstance(data, np.ndarray) else result.to_numpy()
+    return array if array.ndim else array[()]
+
+
+def assign(out: Any, result: Tensor, casting: Any) -> Any:
+    if not isinstance(out, Tensor | np.ndarray):
+        raise UnsupportedTypeError(f"out must be a Tensor or an ndarray, not {type(out).__name__}")
+    if out.shape != result.shape:
+        raise ShapeError(f"out has shape {out.shape}, but the result has {result.shape}")
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise UnsupportedTypeError(f"a result of {result.dtype} cannot be written to {out.dtype}")
+    if result.is_traced and not (isinstance(out, Tensor) and out.is_traced):
+        raise TracingError(
+            "inside jit, an array that is not an argument cannot be changed in place: "
+            "write y = y + x for y += x"
+        )
+    if isinstance(out, Tensor) and len(out._views or ()) > 1:
+        raise TracingError(
+            "inside jit, an array cannot be changed in place while a view shares its memory: "
+            "write y = y + x for y += x"
+        )
+    if isinstance(out, np.ndarray):
+        if not out.flags.writeable:
+            raise ArgumentError("out is read-only")
+        out[...] = Leaf(result._stored, result._fill or 0).to_numpy()
+    elif out.is_traced:
+        typed = Tensor(elementwise.cast(lazy_of(result), out.dtype))
+        out._data, out._fill = typed._data, typed._fill
+    else:
+        typed = result.astype(out.element_type).asformat(out.format)
+        out._data, out._fill = typed._data, typed._fill
+    return out

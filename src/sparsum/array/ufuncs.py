@@ -1,0 +1,154 @@
+"""Ufuncs, operators and `matmul` on tensors, and the way in from NumPy's other functions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsum.array import numpy_like
+from sparsum.array.methods import implements
+from sparsum.array.results import compute, deliver, lazies_of, settle
+from sparsum.array.tensor import Result, Tensor, are_plain, data_of
+from sparsum.eager import (
+    arithmetic,
+    dispatch,
+    operations,
+    scipy_arrays,
+    subscripts,
+    values,
+)
+from sparsum.eager.operands import is_sparse
+from sparsum.eager.operations import DENSE
+from sparsum.errors import (
+    UnsupportedTypeError,
+)
+from sparsum.formats.storage import Storage
+from sparsum.lazy import elementwise, reductions
+from sparsum.lazy.base import Lazy
+from sparsum.scalar import operators as ops
+
+# Sums and products of tensors whose fill is zero need no expression built, which saves time.
+_DIRECT = {
+    getattr(np, op.name): dispatch.prepared(operations.elementwise, op)
+    for op in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY)
+}
+_SMALL = 1 << 16
+
+
+@implements(np.ufunc)
+def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if not all(map(_is_operand, inputs)):
+        return NotImplemented
+    if method == "__call__" and ufunc.nout == 1 and options.keys() <= {"out"}:
+        (out,) = options.get("out", (None,))
+        if ufunc is np.matmul:
+            return matmul(inputs[0], inputs[1], out)
+        if ufunc.signature is None:
+            return _call(ufunc, inputs, out)
+    if (
+        method == "reduce"
+        and ufunc in numpy_like.REDUCING
+        and options.keys() <= {"axis", "dtype", "keepdims", "initial"}
+    ):
+        axis, dtype = options.get("axis", 0), options.get("dtype")
+        keepdims, initial = options.get("keepdims", False), options.get("initial")
+        return compute(
+            lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims, initial), inputs
+        )
+    return _on_arrays(getattr(ufunc, method), inputs, options)
+
+
+@implements(np.ndarray.__array_function__)
+def array_function(function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
+    if not all(issubclass(kind, Tensor | np.ndarray) for kind in types):
+        return NotImplemented
+    own = Tensor.functions.get(function)
+    try:
+        return _on_arrays(function, args, options) if own is None else own(*args, **options)
+    except TypeError:
+        if own is None or _accepts(own, args, options):
+            raise
+    return _on_arrays(function, args, options)
+
+
+def _accepts(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **options)
+    except TypeError:
+        return False
+    return True
+
+
+def _on_arrays(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+    """What only NumPy can do, it does for dense tensors. A sparse one raises."""
+
+    def as_arrays(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(as_arrays, value))
+        if isinstance(value, Tensor) and is_sparse(value._stored):
+            raise UnsupportedTypeError(
+                f"{function.__name__} is not available for a sparse tensor: call to_numpy() first"
+            )
+        return np.asarray(value) if isinstance(value, Tensor) else value
+
+    return function(*as_arrays(args), **{name: as_arrays(value) for name, value in options.items()})
+
+
+@implements(np.matmul)
+def matmul(left: Any, right: Any, /, out: Any = None) -> Result:
+    """As `numpy.matmul`. `out` may be one of the operands."""
+    if are_plain((left, right)):
+        return deliver(Tensor(arithmetic.matmul(data_of(left), data_of(right))), (left, right), out)
+
+    def product(*factors: Lazy) -> Lazy:
+        return reductions.contract(subscripts.matmul([factor.shape for factor in factors]), factors)
+
+    return compute(product, (left, right), out)
+
+
+def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
+    plain = [o._data for o in operands if type(o) is Tensor and o._fill is None]
+    if ufunc in _DIRECT and list(map(type, plain)) == [Storage, Storage]:
+        direct = Tensor(_DIRECT[ufunc](*plain))
+        return direct if out is None else deliver(direct, (), out)
+    if out is None and (small := _on_values(ufunc, operands)) is not None:
+        return small
+    lazies = lazies_of(operands)
+    result = elementwise.apply(ufunc, *lazies)
+    # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.
+    stretched = result.has_sparse and any(
+        not a.is_sparse and a.shape != result.shape for a in lazies
+    )
+    return settle(
+        result, [o for o in operands if not (stretched and isinstance(o, np.ndarray))], out
+    )
+
+
+def _on_values(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | None:
+    """A function of one small tensor and numbers, for which planning would be most of the time."""
+    tensor, *others = [o for o in operands if type(o) not in (int, float)] or [None]
+    if others or type(tensor) is not Tensor or type(data := tensor._data) is not Storage:
+        return None
+    if (
+        len(data.values) > _SMALL
+        or data.dtype.char not in "fd"
+        or data.dtype is not data.type.element
+    ):
+        return None
+    fill = data.dtype.type(tensor._fill or 0)
+    with np.errstate(all="ignore"):
+        try:
+            made, fill = (
+                ufunc(*[x if o is tensor else o for o in operands]) for x in (data.values, fill)
+            )
+        except (TypeError, OverflowError):
+            return None
+    return Tensor(values.stored_once(data.with_values(made, made.dtype)), DENSE, fill)
+
+
+def _is_operand(obj: Any) -> bool:
+    known = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple)
+    return isinstance(obj, known) or scipy_arrays.is_scipy(obj)
