@@ -43,6 +43,10 @@ class BoundsError(SparsumError, IndexError):
     """Generated code that checks its accesses was about to leave a buffer."""
 
 
+class DeviceError(SparsumError, ValueError):
+    """A device is not there, cannot do what is asked, or does not hold all the operands."""
+
+
 class TracingError(SparsumError, TypeError):
     """A function under `jit` needs something that is not known until it has run."""
 

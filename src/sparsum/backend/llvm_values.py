@@ -320,7 +320,7 @@ class ValueWriter:
         name = "@table." + hashlib.sha256(memory.constant).hexdigest()[:16]
         contents = "".join(f"\\{byte:02x}" for byte in memory.constant)
         self.declarations[
-            f'{name} = internal constant [{len(memory.constant)} x i8] c"{contents}"'
+            f'{name} = internal constant [{len(memory.constant)} x i8] c"{contents}", align 16'
         ] = None
         return Register(POINTER, name)
 

@@ -1,5 +1,7 @@
 """The lowering of each kind of job."""
 
+from collections.abc import Callable
+
 from sparsum import loops as ir
 from sparsum.formats.types import SparseType
 from sparsum.loops.bounds import check_bounds
@@ -10,19 +12,25 @@ from sparsum.lower.fibers import sort_fibers
 from sparsum.lower.operands import Parameters
 from sparsum.lower.sort import sort_entries
 from sparsum.lower.sweep import Sweeper
+from sparsum.lower.team import Team
 from sparsum.lower.validate import validate
 from sparsum.lower.values import recode
 from sparsum.schedule.nest import Job, Nest, Recode, Sort, SortFibers, Validate, Write
 
 
-def lower(job: Job, checked: bool = False) -> ir.Kernel:
+def lower(
+    job: Job,
+    checked: bool = False,
+    team: type[Team] = Team,
+    lower_nest: Callable[[Nest, Parameters], list[ir.Buffer]] | None = None,
+) -> ir.Kernel:
     """The kernel for a job. Its arguments are the operands; for a nest, the extents of its
-    indices come first, and a dense result last."""
+    indices come first, and a dense result last. A GPU shares out the work in its own way."""
     with ir.trace() as body:
-        parameters = Parameters()
+        parameters = Parameters(team)
         match job:
             case Nest():
-                results = _lower_nest(job, parameters)
+                results = (lower_nest or _lower_nest)(job, parameters)
             case Sort():
                 results = sort_entries(
                     parameters.sparse("A", job.source), job.result, parameters.team

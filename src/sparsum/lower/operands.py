@@ -59,10 +59,10 @@ class SparseOperand:
 class Parameters:
     """Declares parameters in the order in which `runtime.entry` unpacks a call's arguments."""
 
-    def __init__(self) -> None:
+    def __init__(self, team: type[Team] = Team) -> None:
         self.words: list[ir.Var | ir.Memory] = []
         self.lengths: dict[ir.Memory, ir.Expr] = {}
-        self.team = Team(self.word("threads"), self.word("grain"))
+        self.team = team(self.word("threads"), self.word("grain"))
 
     def word(self, name: str) -> ir.Expr:
         self.words.append(word := ir.word(name))

@@ -12,7 +12,7 @@ from sparsum.formats.maps import Variable, dimensions_of, extent_of
 from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import PINNED, Access, operand_name
 from sparsum.lower.evaluate import Term, evaluate
-from sparsum.lower.iterate import iterate
+from sparsum.lower.iterate import Window, iterate
 from sparsum.lower.operands import DenseOperand, Parameters, SparseOperand
 from sparsum.lower.partition import estimate_work, window
 from sparsum.lower.scope import Path, Scope
@@ -120,12 +120,15 @@ class Sweeper:
             nesting.enter_context(sink.part(part, worker))
             scope = nesting.enter_context(self._root(worker))
             for loop in loops:
-                share = window(scope, part, self.parts) if loop is loops[0] else None
+                share = self._window(scope, part) if loop is loops[0] else None
                 scope = nesting.enter_context(iterate(loop, self.nest.value, scope, share))
                 if loop.index in self.nest.entered:
                     level = self.nest.entered[loop.index]
                     nesting.enter_context(sink.inside(level, scope.coordinates))
             yield scope
+
+    def _window(self, scope: Scope, part: ir.Expr) -> Window | None:
+        return window(scope, part, self.parts)
 
     def _can_split(self) -> bool:
         """Whether the outermost loop can start anywhere, and its parts write side by side."""

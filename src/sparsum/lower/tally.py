@@ -13,7 +13,7 @@ from sparsum.errors import FormatError, OutOfMemoryError
 from sparsum.formats import types
 from sparsum.formats.level import Holds, PerParent
 from sparsum.formats.types import PositionsOverflow, SparseType
-from sparsum.lower.team import MAX_PARTS, STREAM_LANES, Team, exclusive_scan
+from sparsum.lower.team import STREAM_LANES, Team
 from sparsum.scalar.dtypes import FLOAT64, INDEX, INT32, INT64
 from sparsum.scalar.operators import ADD, MAXIMUM, Operator
 
@@ -110,7 +110,7 @@ class OneEach:
         """Sets `offsets[n + 1]` to the total of `size` up to `n`, and gives the last."""
         parts = self.team.workers(count // 2)
         before = self._by_part(size, count, parts, ADD)
-        total = exclusive_scan(before, parts)
+        total = self.team.scan(before, parts)
         self._require_fit(total)
         with self.team.chunks(count, parts) as (part, start, stop):
             running = ir.var("running", before[part])
@@ -120,7 +120,7 @@ class OneEach:
         return total
 
     def _by_part(self, size: PerParent, count: ir.Expr, parts: ir.Expr, op: Operator) -> ir.Buffer:
-        results = ir.local("by_part", INDEX, MAX_PARTS)
+        results = self.team.per_part("by_part", parts)
         with self.team.chunks(count, parts) as (part, start, stop):
             result = ir.var("subtotal", 0)
             with ir.loop("n", start, stop, lanes=STREAM_LANES) as n:
@@ -192,7 +192,7 @@ class RootCounts(Counts):
     def __init__(self, type: SparseType, team: Team, parts: ir.Expr) -> None:
         super().__init__(type, team, ir.const(1))
         self.parts = parts
-        self._starts = ir.local("starts", INDEX, MAX_PARTS)
+        self._starts = team.per_part("starts", parts)
 
     def record(self, part: ir.Expr, parent: ir.Expr, count: ir.Expr) -> None:
         self._starts[part] = count
@@ -201,7 +201,7 @@ class RootCounts(Counts):
         return self._starts[part]
 
     def finish(self) -> None:
-        self.total = exclusive_scan(self._starts, self.parts)
+        self.total = self.team.scan(self._starts, self.parts)
         self._require_fit(self.total)
         self._offsets[1] = self.total
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sparsum import loops as ir
+from sparsum.scalar.dtypes import INDEX
 
 MAX_PARTS = 1024
 
@@ -23,6 +24,13 @@ class Team:
         """Threads for `work` iterations, if each must first set up `private` elements."""
         affordable = work // ir.maximum(self.grain, private)
         return ir.let("workers", ir.maximum(1, ir.minimum(self.threads, affordable)))
+
+    def per_part(self, name: str, parts: ir.Expr) -> ir.Buffer:
+        """Room for a number from each part."""
+        return ir.local(name, INDEX, MAX_PARTS)
+
+    def scan(self, per_part: ir.Buffer, parts: ir.Expr) -> ir.Expr:
+        return exclusive_scan(per_part, parts)
 
     @contextmanager
     def chunks(self, count: ir.Expr, parts: ir.Expr) -> Iterator[tuple[ir.Expr, ir.Expr, ir.Expr]]:

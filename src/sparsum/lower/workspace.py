@@ -21,7 +21,7 @@ from sparsum.lower.distinct import CoordinateSorter
 from sparsum.lower.fiber import run_end
 from sparsum.lower.sort import Columns, sort_range
 from sparsum.lower.sweep import Coordinates, Parts, Sink, Sweeper
-from sparsum.lower.team import MAX_PARTS, fill
+from sparsum.lower.team import fill
 from sparsum.scalar.dtypes import INDEX
 from sparsum.scalar.operators import MAXIMUM
 
@@ -217,7 +217,7 @@ class _LongestList(Workspace):
     """A sweep that only finds the most terms that any one list will get."""
 
     def measure(self, sweeper: Sweeper) -> ir.Expr:
-        self.by_part = ir.local("longest", INDEX, MAX_PARTS)
+        self.by_part = sweeper.team.per_part("longest", sweeper.parts)
         sweeper.sweep(self.before(Sink(), ordered=False))
         longest = ir.var("longest", 0)
         with ir.loop("part", 0, sweeper.parts) as part:

@@ -19,7 +19,7 @@ _MERGE_STEP = 2.0  # For each operand.
 _SEARCH_STEP = 3.0
 _STRIDED = 1.0
 _UNROLLED_STEP = 0.5
-_THREADS = 8
+_THREADS, _WARPS = 8, 1024
 SORT = 25.0  # For each entry.
 
 # For each value written: the cost itself, and how many sweeps of the nest it takes.
@@ -55,8 +55,8 @@ def estimate(problem: Problem, nest: Nest) -> tuple[float, float]:
             time += math.prod(map(problem.size, nest.indices)) / 2
     time += sum(_table(problem, nest, *key) for key in nest.tables)
     # Threads share the outermost loop, so one with few iterations leaves them idle.
-    shares = visits[nest.order[:1]]
-    return (sweeps * time + each * written) * (1 + _THREADS / (shares + 1)), written
+    shares, threads = visits[nest.order[:1]], _WARPS if problem.vectors.warps else _THREADS
+    return (sweeps * time + each * written) * (1 + threads / (shares + 1)), written
 
 
 def _loop(problem: Problem, nest: Nest, site: Site) -> tuple[float, float]:

@@ -117,6 +117,7 @@ def _with_lookups(problem: Problem, nest: Nest, everywhere: bool) -> Nest:
                 and nest.level(access, level).branches
                 and not nest.sparse[access].has_runs(level)
                 and problem.affordable(loop.index)
+                and not problem.vectors.warps
             )
             driven = not survives(node, others.__contains__)
             if (traits.locates and (driven or everywhere)) or (tabled and driven):

@@ -34,10 +34,12 @@ class Operand(NamedTuple):
 
 
 class Vectors(NamedTuple):
-    """The target's vector registers."""
+    """The target's vector registers. With `warps`, it is a GPU, whose lanes are threads: far too
+    many for each to have a table or a workspace."""
 
     bytes: int
     masked: bool
+    warps: bool = False
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ def with_write(problem: Problem, nest: Nest) -> Nest:
 
 def _assembly(problem: Problem, nest: Nest, result: SparseType) -> Write:
     unsorted = nest.result_levels[len(nest.entered) :]
+    if problem.vectors.warps:
+        return Write.LIST_WORKSPACE if unsorted else Write.APPEND
     if not unsorted:
         return Write.UNION if _ends_in_union(problem, nest) else Write.APPEND
     if _scatters_in_order(nest, result):
