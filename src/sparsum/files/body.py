@@ -1,7 +1,7 @@
 """The part that both kinds of file share: an entry on each line, coordinates before value.
 
-`np.loadtxt` parses every number. It is first given the whole file, which it reads in C. What it
-refuses is read again line by line, to drop comments, respell Fortran's exponents or find the fault.
+The scanner reads all usual text. From the first block that it refuses, `np.loadtxt` reads batches
+of lines, and then single words to find the fault.
 """
 
 import re
@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from numpy.typing import DTypeLike
 from sparsum.errors import FileError
 from sparsum.files.entries import Array, Shape
 from sparsum.files.fields import INTEGER, UNSIGNED, Field
+from sparsum.files.scanner import scan
 from sparsum.files.source import MAX_SIZE, Line, Source, quote
 
 BATCH = 1024
@@ -39,14 +40,18 @@ class Body:
 
     def read(self, count: int | None, shape: Shape | None) -> tuple[Array, Array]:
         """Zero-based coordinates, and values. `count` and `shape` are checked, never trusted."""
-        table = self._table()
+        try:
+            runs = list(self._runs((MAX_SIZE,) * self.rank if shape is None else shape))
+        except FileError:
+            if self.field is INTEGER:
+                with suppress(FileError):
+                    return replace(self, field=UNSIGNED).read(count, shape)
+            raise
+        empty = np.empty((self.rank, 0), np.int32), np.empty((0, self.field.width), self.field.part)
+        coords, parts = zip(empty, *runs, strict=True)
         if count is not None:
-            self._check_count(len(table), count)
-        coords = table["coords"].T.copy()
-        self._check_range(coords, (MAX_SIZE,) * self.rank if shape is None else shape)
-        coords -= 1
-        field = UNSIGNED if table["value"].dtype == np.uint64 else self.field
-        return coords, field.join(table["value"])
+            self._check_count(sum(map(len, parts)), count)
+        return np.concatenate(coords, axis=1), self.field.join(np.concatenate(parts))
 
     def error(self, cause: str, entry: int) -> FileError:
         """An error at the line of the entry with this index."""
@@ -60,30 +65,31 @@ class Body:
         value = ("value", self.field.part, (self.field.width,))
         return np.dtype([("coords", np.int64, (self.rank,)), value])
 
-    def _table(self) -> Array:
-        first = next(self._lines(), None)
-        if first is None:
-            return np.empty(0, self._row)
-        with suppress(ValueError):
-            # An absolute path, because NumPy downloads anything that looks like a URL.
-            return _load(self.source.path.absolute(), self._row, skip=first.number - 1)
-        try:
-            return np.concatenate(list(self._batches()))
-        except FileError:
-            if self.field is INTEGER:
-                with suppress(FileError):
-                    return replace(self, field=UNSIGNED)._table()
-            raise
+    def _runs(self, shape: Shape) -> Iterator[tuple[Array, Array]]:
+        if self.field is UNSIGNED or not self.rank + self.field.width:
+            yield from self._batches(shape)
+            return
+        parse = partial(_parse, dtype=np.float64)
+        for number, block in enumerate(self.source.blocks(self.after)):
+            try:
+                yield from scan(block, self.source.comment, shape, self.field, parse)
+            except ValueError:
+                done = islice(self.source.blocks(self.after), number)
+                after = self.after + sum(len(block.splitlines()) for block in done)
+                yield from replace(self, after=after)._batches(shape)
+                return
 
-    def _batches(self) -> Iterator[Array]:
+    def _batches(self, shape: Shape) -> Iterator[tuple[Array, Array]]:
         lines = self._lines()
         while batch := list(islice(lines, BATCH)):
             try:
-                yield _parse([" ".join(line.words) for line in batch], self._row)
+                table = _parse([" ".join(line.words) for line in batch], self._row)
             except ValueError:
                 for line in batch:
                     self._check_line(line)
                 raise
+            self._check_range(table["coords"].T, shape, batch)
+            yield table["coords"].T - 1, table["value"]
 
     def _check_line(self, line: Line) -> None:
         roles = [("coordinate", np.int64)] * self.rank
@@ -105,7 +111,7 @@ class Body:
         if found > count:
             raise self.error(f"more entries than the {count} declared", count)
 
-    def _check_range(self, coords: Array, shape: Shape) -> None:
+    def _check_range(self, coords: Array, shape: Shape, lines: list[Line]) -> None:
         outside = (coords < 1) | (coords > np.array(shape, np.int64)[:, None])
         if not outside.any():
             return
@@ -113,15 +119,8 @@ class Body:
         axis = int(outside[:, entry].argmax())
         coord = coords[axis, entry]
         why = "coordinates start at 1" if coord < 1 else f"the shape is {shape}"
-        raise self.error(f"coordinate {coord} in column {axis + 1} is out of range: {why}", entry)
-
-
-def _load(text: Path | list[str], dtype: DTypeLike, skip: int = 0) -> Array:
-    with warnings.catch_warnings():
-        # Before 2.3, NumPy truncates 2.5 to the integer 2 unless this warning is an error.
-        warnings.filterwarnings("error", r"loadtxt\(\)", DeprecationWarning)
-        # Latin-1 decodes any bytes, so the skipped comments may be in any encoding.
-        return np.loadtxt(text, dtype, comments=None, skiprows=skip, ndmin=1, encoding="latin-1")
+        cause = f"coordinate {coord} in column {axis + 1} is out of range: {why}"
+        raise self.source.error(cause, lines[entry])
 
 
 def _parse(lines: list[str], dtype: DTypeLike) -> Array:
@@ -129,7 +128,11 @@ def _parse(lines: list[str], dtype: DTypeLike) -> Array:
     if not text.isascii():
         # NumPy's integer parser takes some letters past U+00FF for digits.
         raise ValueError("numbers are written in ASCII")
-    return _load(BARE_EXPONENT.sub(r"\1e\2", D_EXPONENT.sub("e", text)).split("\n"), dtype)
+    lines = BARE_EXPONENT.sub(r"\1e\2", D_EXPONENT.sub("e", text)).split("\n")
+    with warnings.catch_warnings():
+        # Before 2.3, NumPy truncates 2.5 to the integer 2 unless this warning is an error.
+        warnings.filterwarnings("error", r"loadtxt\(\)", DeprecationWarning)
+        return np.loadtxt(lines, dtype, comments=None, ndmin=1)
 
 
 def _is_a(word: str, dtype: DTypeLike) -> bool:

@@ -16,11 +16,11 @@ class Field(NamedTuple):
     width: int
 
     def join(self, parts: Array) -> Array:
-        """The values for an (n, width) array of numbers."""
+        """The values for a contiguous (n, width) array of numbers."""
         if self.width == 0:
             return np.ones(len(parts), self.dtype)
         # A view, because `real + 1j * imag` turns an infinite part into NaN.
-        return parts.copy().view(self.dtype)[:, 0]
+        return parts.view(self.dtype)[:, 0]
 
     def split(self, values: Array) -> Array:
         """The inverse of `join`."""

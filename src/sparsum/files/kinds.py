@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from sparsum.errors import FileError, ShapeError
 from sparsum.files import frostt, matrix_market
-from sparsum.files.atomic import replacing
+from sparsum.files.streams import replacing
 from sparsum.files.entries import Array, Entries, Shape
 from sparsum.files.fields import Field, field_for
 from sparsum.files.source import MAX_SIZE, Source

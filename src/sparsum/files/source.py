@@ -1,6 +1,7 @@
 """A text file as numbered lines of words, and errors that point into it."""
 
-import gzip
+import codecs
+import io
 import re
 import reprlib
 from collections.abc import Iterator
@@ -11,8 +12,12 @@ from typing import NamedTuple
 
 from sparsum.errors import FileError
 from sparsum.files.entries import Shape
+from sparsum.files.streams import reading
 
 MAX_SIZE = 2**63 - 1
+BLOCK = 1 << 21
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)")
 
 
 class Line(NamedTuple):
@@ -44,6 +49,19 @@ class Source:
             if data := list(takewhile(lambda word: word[0] != self.comment, words)):
                 yield Line(number, data)
 
+    def blocks(self, after: int) -> Iterator[bytes]:
+        """The text past line number `after`, in pieces that each end with a line break."""
+        with reading(self.path) as stream:
+            block = stream.read(BLOCK).removeprefix(codecs.BOM_UTF8)
+            while block:
+                block += stream.readline()
+                block += b"" if block.endswith(b"\n") else b"\n"
+                ends = [line.end() for line in islice(_LINE.finditer(block), after)]
+                after -= len(ends)
+                if rest := block[max(ends, default=0) :]:
+                    yield rest
+                block = stream.read(BLOCK)
+
     def sizes(self, line: Line, count: int, meaning: str) -> Shape:
         """The `count` sizes that `line` must consist of."""
         if len(line.words) != count:
@@ -62,8 +80,7 @@ class Source:
         return FileError(f"{place}: {cause}")
 
     def _split(self, after: int = 0) -> Iterator[Line]:
-        opener = gzip.open if self.path.suffix == ".gz" else open
-        with opener(self.path, "rt", encoding="utf-8-sig", errors="replace") as stream:
+        with reading(self.path) as raw, io.TextIOWrapper(raw, "utf-8-sig", "replace") as stream:
             for number, text in islice(enumerate(stream, 1), after, None):
                 if words := text.split():
                     yield Line(number, words)
