@@ -59,7 +59,9 @@ def main() -> None:
             for job, calls in jobs(text, Path(scratch)).items():
                 ours, theirs = (1e3 * time_call(call, arguments.budget).seconds for call in calls)
                 ratios.setdefault(job, []).append(ours / theirs)
-                print(f"{name:16}{job:14}{ours:10.1f}{theirs:10.1f}{ours / theirs:8.2f}", flush=True)
+                print(
+                    f"{name:16}{job:14}{ours:10.1f}{theirs:10.1f}{ours / theirs:8.2f}", flush=True
+                )
     for job, each in ratios.items():
         print(f"{job}: {geometric_mean(each):.2f} of SciPy's time, and {max(each):.2f} at worst")
 

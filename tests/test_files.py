@@ -1,6 +1,8 @@
 """Reading and writing Matrix Market and FROSTT files."""
 
+import bz2
 import gzip
+import lzma
 import os
 import subprocess
 import sys
@@ -187,6 +189,18 @@ def test_requested_shape(load):
         load(tns("1 1 1"), (3, -1))
 
 
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_other_compression(tmp_path, module):
+    path = tmp_path / ("a.mtx.bz2" if module is bz2 else "a.mtx.xz")
+    write(path, np.eye(2))
+    assert module.decompress(path.read_bytes()).startswith(b"%%MatrixMarket")
+    assert read(path).tolist() == [[1, 0], [0, 1]]
+    for data in path.read_bytes()[:-5], b"plain text":
+        path.write_bytes(data)
+        with pytest.raises(FileError, match="truncated or corrupt"):
+            read(path)
+
+
 @pytest.mark.parametrize("extension", [".mtx.gz", ".tns.gz"])
 def test_damaged_gzip(tmp_path, extension):
     path = tmp_path / f"a{extension}"
@@ -195,7 +209,7 @@ def test_damaged_gzip(tmp_path, extension):
     bad_block, bad_checksum = good[:10] + b"\xff" + good[11:], good[:-8] + bytes(4) + good[-4:]
     for data in good[:5], good[:-100], good[:-1], bad_block, bad_checksum, gzip.decompress(good):
         path.write_bytes(data)
-        with pytest.raises(FileError, match="corrupt gzip"):
+        with pytest.raises(FileError, match=r"corrupt \.gz"):
             read(path)
 
 
@@ -208,10 +222,10 @@ def test_missing_file_or_folder(tmp_path, extension):
             action(path)
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.gz", "mtx", "a.mtx.bz2", ""])
+@pytest.mark.parametrize("name", ["a.csv", "a.gz", "mtx", "a.npz.gz", ""])
 def test_unknown_extension(name):
     for action in check_extension, read, lambda path: write(path, np.eye(2)):
-        with pytest.raises(FileError, match=r"unknown extension.*\.tns\.gz"):
+        with pytest.raises(FileError, match=r"unknown extension.*\.tns.*\.gz"):
             action(name)
 
 
@@ -286,7 +300,7 @@ def test_many_batches(tmp_path):
     array = np.arange(40_000).reshape(20, 50, 40)
     write(tmp_path / "a.tns", array)
     with (tmp_path / "a.tns").open("a") as stream:
-        stream.write("# a comment, which the fast pass refuses\n")
+        stream.write("\f\n")  # A blank line that the scanner refuses
     coords, values, _ = read(tmp_path / "a.tns")
     np.testing.assert_array_equal(values, array.ravel())
     np.testing.assert_array_equal(array[tuple(coords)], values)
@@ -315,7 +329,8 @@ def test_values_that_no_file_holds(tmp_path):
 def test_a_full_disk_leaves_the_old_file(tmp_path):
     script = """
 import errno, resource, sys, numpy as np, scipy.io
-from sparsum.files import write
+from sparsum import save as write
+import binsparse, h5py
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 for path in sys.argv[1:]:
     for n in 5, 200:
@@ -324,11 +339,11 @@ for path in sys.argv[1:]:
         except OSError as error:
             print(errno.errorcode[error.errno])
 """
-    paths = [tmp_path / f"a{extension}" for extension in EXTENSIONS]
+    paths = [tmp_path / f"a{extension}" for extension in (*EXTENSIONS, ".bsp.npz", ".h5")]
     for path in paths:
         path.write_text("old")
     output = subprocess.check_output([sys.executable, "-B", "-c", script, *paths], text=True)
-    assert output.split() == ["EFBIG"] * 8
+    assert output.split() == ["EFBIG"] * 12
     assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(paths, "old")
 
 

@@ -17,8 +17,6 @@ from sparsum.array.functions import (
     from_buffers,
     from_coords,
     full,
-    load,
-    save,
     source,
 )
 from sparsum.array.jit import jit
@@ -43,6 +41,7 @@ from sparsum.elements.integers import int4, packed_bool, uint4
 from sparsum.errors import SparsumError
 from sparsum.formats.format import Format
 from sparsum.formats.level import Entry, IndexArray, Level
+from sparsum.interop.storing import load, save
 from sparsum.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:

@@ -22,9 +22,9 @@ from sparsum.array.tensor import (
     lazy_of,
     wrap,
 )
-from sparsum.eager import arithmetic, conversions, dispatch, importing, operations, scipy_arrays
+from sparsum.eager import arithmetic, dispatch, importing, operations, scipy_arrays
 from sparsum.eager.buffers import Buffers, build
-from sparsum.eager.operands import broadcast, element_of, is_sparse
+from sparsum.eager.operands import broadcast
 from sparsum.eager.subscripts import parse
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import ElementLike, as_element
@@ -198,35 +198,6 @@ def source(
     data = [data_of(operand) for operand in operands]
     request = operations.einsum(data, subscripts, _optional(format))
     return dispatch.program(request, data).source(stage)
-
-
-def load(
-    path: str | os.PathLike[str],
-    *,
-    format: FormatLike | None = None,
-    shape: Sequence[int] | None = None,
-) -> Tensor:
-    """Reads a Matrix Market (`.mtx`) or FROSTT (`.tns`) file, which may be gzipped."""
-    from sparsum import files  # With its compression libraries, it is slow to import.
-
-    format = _optional(format)
-    content = files.read(path, None if shape is None else importing.checked_shape(shape))
-    if isinstance(content, files.Entries):
-        return from_coords(*content, format=format)
-    return asarray(content, format=format or "dense")
-
-
-def save(path: str | os.PathLike[str], tensor: Any) -> None:
-    """Writes a file of the kind that its extension names. A failure leaves an old file intact."""
-    from sparsum import files
-
-    files.check_extension(path)
-    data = data_of(tensor)
-    if is_sparse(data):
-        coordinates, values = conversions.entries_of(data)
-        files.write(path, files.Entries(np.stack(coordinates), values, data.shape))
-    else:
-        files.write(path, conversions.dense(data, compute_type(element_of(data))))
 
 
 def _element(dtype: ElementLike | None) -> Element | None:

@@ -85,9 +85,14 @@ def view(content: Broadcast) -> Array:
         raise OutOfMemoryError(f"an array of shape {content.shape} needs over 2^63 bytes") from None
 
 
+def with_every_entry(content: Content, format: Format) -> Result:
+    """As `convert`, but in the type that it computes in, and with no zero dropped."""
+    return dispatch.run(operations.copy, [content], format, False)
+
+
 def entries_of(content: Content) -> tuple[tuple[Array, ...], Array]:
     """The coordinates, by dimension, and the values of the entries, in lexicographic order."""
-    listed = dispatch.run(operations.copy, [content], as_format("coo"), False)
+    listed = with_every_entry(content, as_format("coo"))
     assert isinstance(listed, Storage)
     return listed.arrays[1:], listed.values
 

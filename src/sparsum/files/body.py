@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sparsum.errors import FileError
-from sparsum.files.entries import Array, Shape
+from sparsum.files.entries import Array, Shape, joined
 from sparsum.files.fields import INTEGER, UNSIGNED, Field
 from sparsum.files.scanner import scan
 from sparsum.files.source import MAX_SIZE, Line, Source, quote
@@ -51,7 +51,7 @@ class Body:
         coords, parts = zip(empty, *runs, strict=True)
         if count is not None:
             self._check_count(sum(map(len, parts)), count)
-        return np.concatenate(coords, axis=1), self.field.join(np.concatenate(parts))
+        return joined(coords, 1), self.field.join(joined(parts, 0))
 
     def error(self, cause: str, entry: int) -> FileError:
         """An error at the line of the entry with this index."""

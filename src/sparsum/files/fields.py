@@ -18,7 +18,7 @@ class Field(NamedTuple):
     def join(self, parts: Array) -> Array:
         """The values for a contiguous (n, width) array of numbers."""
         if self.width == 0:
-            return np.ones(len(parts), self.dtype)
+            return np.broadcast_to(self.dtype(1), len(parts))
         # A view, because `real + 1j * imag` turns an infinite part into NaN.
         return parts.view(self.dtype)[:, 0]
 

@@ -1,20 +1,17 @@
-"""The entry points, which choose a kind of file by its extension."""
+"""The kinds of file by their extensions, and the entry points for those that are text."""
 
-import gzip
 import operator
 import os
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from sparsum.errors import FileError, ShapeError
 from sparsum.files import frostt, matrix_market
-from sparsum.files.streams import replacing
 from sparsum.files.entries import Array, Entries, Shape
 from sparsum.files.fields import Field, field_for
 from sparsum.files.source import MAX_SIZE, Source
+from sparsum.files.streams import CODECS, replacing
 
 StrPath = str | os.PathLike[str]
 
@@ -26,15 +23,24 @@ class Kind(NamedTuple):
     write: Callable[[BinaryIO, Entries | Array, Field], None]
 
 
-KINDS = {
+TEXT = {
     ".mtx": Kind("%", 2, matrix_market.read, matrix_market.write),
     ".tns": Kind("#", MAX_SIZE, frostt.read, frostt.write),
 }
+HDF5 = (".h5", ".hdf5")
+BINSPARSE = (".bsp.npz", *HDF5)
+BINARY = (*BINSPARSE, ".npz")
 
 
-def check_extension(path: StrPath) -> None:
-    """Raise the `FileError` that `read` and `write` would for an unknown extension."""
-    _kind(Path(path))
+def check_extension(path: StrPath) -> str:
+    """The extension that gives the file's kind, which leaves out a text file's compression."""
+    name = Path(path).name.lower()
+    for extension in *TEXT, *BINARY:
+        endings = ("", *CODECS) if extension in TEXT else ("",)
+        if name.endswith(tuple(extension + ending for ending in endings)):
+            return extension
+    known = f"{', '.join(BINARY)}, or {' or '.join(TEXT)} with or without {', '.join(CODECS)}"
+    raise FileError(f"{path}: unknown extension: expected {known}")
 
 
 def read(path: StrPath, shape: Iterable[int] | None = None) -> Entries | Array:
@@ -45,25 +51,15 @@ def read(path: StrPath, shape: Iterable[int] | None = None) -> Entries | Array:
     """
     path = Path(path)
     kind = _kind(path)
-    with _unzipping(path):
-        return kind.read(Source(path, kind.comment), None if shape is None else _as_shape(shape))
+    return kind.read(Source(path, kind.comment), None if shape is None else _as_shape(shape))
 
 
 def read_as_listed(path: StrPath) -> tuple[Entries | Array, str]:
     """As `read`, with the file's symmetry. The entries that this implies are left out."""
     path = Path(path)
-    if (kind := _kind(path)) is not KINDS[".mtx"]:
+    if (kind := _kind(path)) is not TEXT[".mtx"]:
         return read(path), "general"
-    with _unzipping(path):
-        return matrix_market.read_as_listed(Source(path, kind.comment))
-
-
-@contextmanager
-def _unzipping(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise FileError(f"{path}: truncated or corrupt gzip data ({error})") from error
+    return matrix_market.read_as_listed(Source(path, kind.comment))
 
 
 def write(path: StrPath, data: Entries | Array) -> None:
@@ -82,11 +78,9 @@ def write(path: StrPath, data: Entries | Array) -> None:
 
 
 def _kind(path: Path) -> Kind:
-    extension = Path(path.name.removesuffix(".gz")).suffix.lower()
-    if extension not in KINDS:
-        known = ", ".join(f"{name}, {name}.gz" for name in KINDS)
-        raise FileError(f"{path}: unknown extension: expected one of {known}")
-    return KINDS[extension]
+    if (extension := check_extension(path)) not in TEXT:
+        raise FileError(f"{path}: only a {' or '.join(TEXT)} file will do here")
+    return TEXT[extension]
 
 
 def _as_shape(sizes: Iterable[int]) -> Shape:

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Collection
-from typing import BinaryIO, NamedTuple
+from types import SimpleNamespace
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
@@ -39,7 +40,11 @@ def read(source: Source, shape: Shape | None, mirror: bool = True) -> Entries | 
         return _read_array(Body(source, line.number, 0, field), stated, symmetry)
     body = Body(source, line.number, 2, field)
     entries = Entries(*body.read(sizes[2], stated), stated)
-    return mirror_entries(body, entries, symmetry) if mirror and symmetry != "general" else entries
+    return (
+        mirror_entries(entries, symmetry, body.error)
+        if mirror and symmetry != "general"
+        else entries
+    )
 
 
 def read_as_listed(source: Source) -> tuple[Entries | Array, str]:
@@ -54,7 +59,7 @@ def _read_array(body: Body, shape: Shape, symmetry: str) -> Array:
         raise body.source.error(f"shape {shape} is too large for a dense array")
     if symmetry == "general":
         return np.ascontiguousarray(values.reshape(shape, order="F"))
-    return mirror_triangle(body, values, rows, symmetry)
+    return mirror_triangle(values, rows, symmetry, body.error)
 
 
 def _banner(source: Source) -> Banner:
@@ -99,6 +104,7 @@ def write(stream: BinaryIO, data: Entries | Array, field: Field) -> None:
         matrix = data.astype(field.dtype, copy=False).reshape(rows, cols)
         form, sizes = "array", f"{rows} {cols}"
     if matrix.size:
-        mmwrite(stream, matrix, symmetry="general")
+        # Given a stream that can seek, SciPy does, which fails while bz2 or xz is being written.
+        mmwrite(cast(BinaryIO, SimpleNamespace(write=stream.write)), matrix, symmetry="general")
     else:  # SciPy would call every empty sparse matrix real.
         stream.write(f"%%MatrixMarket matrix {form} {field.name} general\n{sizes}\n".encode())

@@ -60,8 +60,8 @@ def _watched(path: Path) -> Iterator[BinaryIO]:
             bar.update(count := super().readinto(buffer) or 0)
             return count
 
-    with bar, io.BufferedReader(Counted(path)) as stream:
-        yield stream
+    with bar, io.BufferedReader(Counted(path)) as counted:
+        yield counted
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Tensors in files, and among other libraries."""
