@@ -41,6 +41,8 @@ from sparsum.elements.integers import int4, packed_bool, uint4
 from sparsum.errors import SparsumError
 from sparsum.formats.format import Format
 from sparsum.formats.level import Entry, IndexArray, Level
+from sparsum.interop import registration as _registration  # noqa: F401
+from sparsum.interop.solvers import aslinearoperator
 from sparsum.interop.storing import load, save
 from sparsum.runtime.threads import get_num_threads, set_num_threads
 
@@ -69,6 +71,7 @@ __all__ = [
     "argmax",
     "argmin",
     "asarray",
+    "aslinearoperator",
     "astype",
     "bfloat16",
     "broadcast_to",

@@ -22,7 +22,7 @@ from sparsum.array.tensor import (
     lazy_of,
     wrap,
 )
-from sparsum.eager import arithmetic, dispatch, importing, operations, scipy_arrays
+from sparsum.eager import arithmetic, dispatch, foreign, importing, operations, scipy_arrays
 from sparsum.eager.buffers import Buffers, build
 from sparsum.eager.operands import broadcast
 from sparsum.eager.subscripts import parse
@@ -43,9 +43,9 @@ def asarray(
     fill_value: Any = None,
     copy: bool | None = None,
 ) -> Tensor:
-    """A tensor from a NumPy array, nested lists, a SciPy sparse array or another tensor.
+    """A tensor from a NumPy array, nested lists, SciPy, pydata/sparse, PyTorch or a tensor.
 
-    It keeps the source's format unless one is given. A SciPy source is copied unless `copy` is
+    It keeps the source's format unless one is given. A sparse source is copied unless `copy` is
     false, which is a promise to leave its buffers alone. A dense array is not copied unless
     `copy` is true. `fill_value` is the value that a sparse format leaves out of a dense source.
     """
@@ -55,6 +55,9 @@ def asarray(
         copy = False
     elif isinstance(obj, Tensor):
         source = obj
+    elif foreign.is_foreign(obj):
+        content, own_fill = foreign.from_foreign(obj, copy is not False)
+        source, copy = Tensor(content, fill=own_fill), copy and isinstance(content, np.ndarray)
     else:
         format = format or _optional(os.environ.get("SPARSUM_DEFAULT_FORMAT") or None)
         source = Tensor(importing.dense_array(obj, element))

@@ -67,6 +67,9 @@ class Methods(NDArrayOperatorsMixin):
     __add__, __sub__, __mul__ = map(_operator, (np.add, np.subtract, np.multiply))
     __getitem__ = _method(operator.getitem)
 
+    # With these, SciPy's solvers take a matrix for a linear operator.
+    matvec, rmatvec, rmatmat = map(_method, ("matvec", "rmatvec", "rmatmat"))
+
     pattern, with_fill, prune = map(_method, ("pattern", "with_fill", "prune"))
     sum, prod, mean, min, max = map(_method, (np.sum, np.prod, np.mean, np.min, np.max))
     all, any, argmin, argmax = map(_method, (np.all, np.any, np.argmin, np.argmax))

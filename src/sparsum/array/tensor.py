@@ -19,6 +19,7 @@ from sparsum.eager import (
     buffers,
     conversions,
     dispatch,
+    foreign,
     importing,
     operations,
     picture,
@@ -168,9 +169,20 @@ class Tensor(Methods):
             dense, self.dtype, copy=dense is self._stored or not dense.flags.writeable
         )
 
-    def to_scipy(self) -> Any:
-        """A new SciPy sparse array: CSR, CSC, BSR or DIA for those formats, and otherwise COO."""
-        return scipy_arrays.to_scipy(data_of(self))
+    def to_scipy(self, *, copy: bool = True) -> Any:
+        """A SciPy sparse array: CSR, CSC, BSR or DIA for those formats, and otherwise COO.
+
+        Without `copy`, it has read-only views of the tensor's buffers where their types allow.
+        """
+        return scipy_arrays.to_scipy(data_of(self), copy)
+
+    def to_torch(self) -> Any:
+        """A new PyTorch tensor: strided, CSR, CSC or BSR for those formats, and otherwise COO."""
+        return foreign.to_torch(data_of(self))
+
+    def to_pydata(self) -> Any:
+        """A new pydata/sparse array with the same fill: GCXS for CSR and CSC, and otherwise COO."""
+        return foreign.to_pydata(self._stored, self._fill or 0)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if is_sparse(self._stored):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.eager import conversions, importing, operations, values
+from sparsum.eager import buffers, conversions, importing, operations, values
 from sparsum.eager.operands import Content, element_of, is_sparse
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
@@ -16,7 +16,7 @@ from sparsum.formats.storage import Storage
 from sparsum.formats.types import NARROW_LIMIT, SparseType
 from sparsum.runtime import memory
 from sparsum.runtime.calls import Result
-from sparsum.scalar.dtypes import INT32, INT64, Array
+from sparsum.scalar.dtypes import INT32, INT64, Array, DType
 
 
 def is_scipy(obj: object) -> bool:
@@ -39,6 +39,11 @@ def from_scipy(matrix: Any, element: Element | None, format: Format | None, copy
         plain = values.rounded(matrix.data[used].reshape(-1), element)
         keeps = format is None or format == name
         own = importing.from_arrays(as_format(name), shape, arrays, plain, copy and keeps)
+    elif matrix.format == "coo" and not copy and (format is None or format == "coo"):
+        rows = [importing.integers(row, "coordinates") for row in matrix.coords]
+        arrays = [np.array([0, len(matrix.data)], INT64), *rows]
+        coo, plain = as_format("coo").for_rank(len(shape)), values.rounded(matrix.data, element)
+        own = importing.from_arrays(coo, shape, arrays, plain, copy=False)
     else:
         listed = matrix.tocoo()
         default = (
@@ -79,30 +84,57 @@ def _from_diagonals(matrix: Any, shape: tuple[int, ...]) -> Result:
     return Storage(type, shape, arrays, plain.ravel(), [len(kept), plain.size])
 
 
-def to_scipy(content: Content) -> Any:
-    """A SciPy array with buffers of its own, in the same format if SciPy has it."""
+def compressed_name(content: Content) -> str | None:
+    """Which of CSR, CSC and BSR the tensor is in, if other libraries can hold it so."""
+    format = conversions.format_of(content)
+    name = (format.name or "")[:3]
+    if name == "bsr" and np.remainder(content.shape, format.sizes(content.shape)[2:]).any():
+        return None
+    return name if name in ("csr", "csc", "bsr") else None
+
+
+def compressed_arrays(content: Content) -> tuple[Array, Array, Array]:
+    """The positions, coordinates and values of such a tensor. Blocks keep their two axes."""
+    data = _widened(content, conversions.format_of(content))
+    positions, coordinates = data.arrays
+    return positions, coordinates, data.values.reshape(-1, *data.type.format.sizes(data.shape)[2:])
+
+
+def _widened(content: Content, format: Format) -> Storage:
+    data = conversions.convert(content, format, compute_type(element_of(content)))
+    assert isinstance(data, Storage)
+    return data
+
+
+def to_scipy(content: Content, copy: bool = True) -> Any:
+    """A SciPy array in the same format, if SciPy has it. What it shares is read-only."""
     sparse, shape = importlib.import_module("scipy.sparse"), content.shape
     if not shape:
         raise ShapeError("SciPy has no sparse array without dimensions: use to_numpy()")
     format = conversions.format_of(content)
     if not is_sparse(content):
         format = as_format("csr" if len(shape) == 2 else "coo")
-    data = conversions.convert(content, format, compute_type(element_of(content)))
-    assert isinstance(data, Storage)
+    data = _widened(content, format)
     index = INT32 if max(*shape, data.counts[-1]) <= NARROW_LIMIT else INT64
-    name, plain = (format.name or "")[:3], np.array(data.values, order="C")
-    block = data.type.format.sizes(shape)[2:]
-    if name in ("csr", "csc") or (name == "bsr" and not np.remainder(shape, block).any()):
-        positions, coordinates = (array.astype(index) for array in data.arrays)
-        make = getattr(sparse, f"{name}_array")
-        matrix = make((plain.reshape(-1, *block), coordinates, positions), shape=shape)
-    elif name == "dia" and np.count_nonzero(plain) == np.count_nonzero(data.arrays[2]):
+    if not copy and data.type.coordinates == INT64:
+        index = INT64
+
+    def given(array: Array, dtype: DType = index) -> Array:
+        made = array.astype(dtype, "C", copy=copy)
+        return buffers.read_only(made) if made is array else made
+
+    if name := compressed_name(data):
+        positions, coordinates, plain = compressed_arrays(data)
+        arrays = given(plain, data.dtype), given(coordinates), given(positions)
+        matrix = getattr(sparse, f"{name}_array")(arrays, shape=shape)
+    elif format.name == "dia" and np.count_nonzero(data.values) == np.count_nonzero(data.arrays[2]):
         # With a stored zero, which SciPy's DIA would take for absent, it goes as COO.
         offsets = data.arrays[1].astype(INT64) - (shape[0] - 1)
-        return sparse.dia_array((plain.reshape(len(offsets), shape[1]), offsets), shape=shape)
+        diagonals = given(data.values, data.dtype).reshape(len(offsets), shape[1])
+        return sparse.dia_array((diagonals, offsets), shape=shape)
     else:
-        rows, listed = conversions.entries_of(data)
-        indices: tuple[Array, ...] = tuple(row.astype(index) for row in rows)
-        matrix = sparse.coo_array((np.array(listed), indices), shape=shape)
+        listed = data.arrays[1:], data.values
+        rows, plain = listed if format == "coo" else conversions.entries_of(data)
+        matrix = sparse.coo_array((given(plain, data.dtype), tuple(map(given, rows))), shape=shape)
     matrix.has_canonical_format = True
     return matrix

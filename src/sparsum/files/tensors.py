@@ -86,7 +86,7 @@ def _to_scipy(path: Path, content: Content, compress: bool) -> None:
         format = as_format("csr" if content.ndim == 2 else "coo")
         content = conversions.with_every_entry(content, format)
     with replacing(path) as stream:
-        save_npz(stream, scipy_arrays.to_scipy(content), compress)
+        save_npz(stream, scipy_arrays.to_scipy(content, copy=False), compress)
 
 
 def _too_plain(path: Path, what: str) -> FileError:

@@ -52,6 +52,10 @@ def _default_count() -> int:
         if not text.isdecimal() or not int(text):
             raise ArgumentError(f"SPARSUM_NUM_THREADS must be a number from 1 up, not {text!r}")
         return min(int(text), MAX_THREADS)
+    # OpenMP's has a count for each depth of nesting. If it is malformed, that is not our affair.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost):
+        return min(int(outermost), MAX_THREADS)
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(usable or 1, MAX_THREADS)
 
