@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
         "README.md",
         "docs/guide.md",
         "docs/formats.md",
+        "docs/files.md",
         "docs/extending.md",
         "docs/jit.md",
         "docs/kernels.md",

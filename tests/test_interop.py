@@ -183,3 +183,15 @@ for limit in 1, 2, None:
     print(threads.state[pool.Field.STARTED])
 """
     assert python(code, SPARSUM_NUM_THREADS="3") == ["0", "1", "2"]
+
+
+def test_threads_inside_other_kernels_count_against_the_limit():
+    code = """
+from sparsum.runtime import pool, threads
+for others in 3, 2, 1, 0:
+    threads.state[pool.Field.CALLERS] = others
+    y = ss.asarray(np.ones((1000, 1000)), format="csr") @ np.ones(1000)
+    assert (y == 1000).all() and threads.state[pool.Field.CALLERS] == others
+    print(threads.state[pool.Field.STARTED])
+"""
+    assert python(code, SPARSUM_NUM_THREADS="3") == ["0", "0", "1", "2"]

@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     einsum = commands.add_parser(
         "einsum",
         help="compute an einsum on files",
-        description="Computes an einsum on Matrix Market (.mtx) and FROSTT (.tns) files.",
+        description="Computes an einsum on .mtx, .tns, .npz and binsparse files.",
         epilog='example: sparsum einsum "ij,jk->ik" A.mtx B.mtx.gz -o C.mtx',
     )
     einsum.add_argument("subscripts", help="as for numpy.einsum")

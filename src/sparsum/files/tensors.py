@@ -7,6 +7,7 @@ import numpy as np
 
 from sparsum.eager import conversions, importing, operations, scipy_arrays
 from sparsum.eager.operands import Content, element_of, is_sparse
+from sparsum.eager.values import stored_once
 from sparsum.elements.element import compute_type
 from sparsum.errors import ArgumentError, FileError
 from sparsum.files import archives, kinds
@@ -48,7 +49,7 @@ def _from_archive(stream: BinaryIO, extension: str) -> Stored:
     from scipy.sparse import load_npz
 
     stream.seek(0)
-    content = scipy_arrays.from_scipy(load_npz(stream), None, None, copy=True)
+    content = stored_once(scipy_arrays.from_scipy(load_npz(stream), None, None, copy=False))
     return Stored(content, conversions.format_of(content), None)
 
 

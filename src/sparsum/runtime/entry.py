@@ -33,6 +33,8 @@ _BYTES_CONTENT = (bytes.__basicsize__ - 1) // INDEX.itemsize
 # The words of the record that each kernel's `self` holds, and of the context of one call.
 _KERNEL, _POOL, _BYTES_TYPE, _ARRAY_TYPE, _ARGUMENTS = range(5)
 CONTEXT_POOL, _ALLOCATOR, _THREAD_STATE = range(3)
+# The word of the pool's state that counts the threads inside kernels. The GIL guards its writes.
+POOL_CALLERS = 4
 
 
 _ATTRIBUTE = sys.intern("arguments")
@@ -77,7 +79,7 @@ def _entry() -> ir.Function:
                 append(ir.view("shape", INDEX, arg[_SHAPE]), ndim)
                 append(ir.view("strides", INDEX, arg[_STRIDES]), ndim)
 
-        append(ir.view("pool", INDEX, record[_POOL]), 2)
+        append(pool := ir.view("pool", INDEX, record[_POOL]), 2)
         with ir.loop("number", 1, count) as number:
             arg = ir.view("arg", INDEX, args[number])
             is_array = ir.cast(ir.call("PyType_IsSubtype", arg[_TYPE], record[_ARRAY_TYPE]), INT32)
@@ -94,9 +96,11 @@ def _entry() -> ir.Function:
 
         context = ir.local("context", INDEX, 3)
         context[CONTEXT_POOL], context[_ALLOCATOR] = record[_POOL], args[0]
+        pool.update(POOL_CALLERS, 1)
         context[_THREAD_STATE] = ir.call("PyEval_SaveThread")
         status = ir.call(record[_KERNEL], context.address(), words.address(), 0, 0)
         ir.call("PyEval_RestoreThread", context[_THREAD_STATE])
+        pool.update(POOL_CALLERS, -1)
         with ir.when(status >= 0):
             ir.return_(ir.call("PyLong_FromLongLong", status))
     return ir.Function(ENTRY, params, tuple(body))

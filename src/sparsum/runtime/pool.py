@@ -15,7 +15,7 @@ from enum import IntEnum
 from sparsum import loops as ir
 from sparsum.backend.llvm import PARALLEL
 from sparsum.loops.statements import Pause
-from sparsum.runtime.entry import CONTEXT_POOL, holding_gil
+from sparsum.runtime.entry import CONTEXT_POOL, POOL_CALLERS, holding_gil
 from sparsum.scalar.dtypes import INDEX
 
 MAX_THREADS = 256
@@ -32,6 +32,7 @@ class Field(IntEnum):
     GRAIN = 1
     WORKER_ENTRY = 2
     STARTED = 3
+    CALLERS = POOL_CALLERS
     BUSY = _LINE
     OPEN = 2 * _LINE
     TASK = OPEN + 1
@@ -59,7 +60,9 @@ def _parallel() -> ir.Function:
     context, task, words, parts, wanted = params
     with ir.trace() as body:
         pool = ir.view("pool", INDEX, ir.view("context", INDEX, context)[CONTEXT_POOL])
-        workers = ir.let("workers", ir.minimum(wanted, parts))
+        # Other callers, such as Dask's threads, each have a core already.
+        others = ir.atomic("load", pool.address(Field.CALLERS)) - 1
+        workers = ir.let("workers", ir.minimum(wanted, parts, pool[Field.THREADS] - others))
         with ir.when(workers > 1):
             with ir.when(ir.atomic("exchange", pool.address(Field.BUSY), 1) == 0):
                 _start_workers(pool, context, workers)
