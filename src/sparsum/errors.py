@@ -69,3 +69,11 @@ class MlirError(SparsumError, ValueError):
     def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
         super().__init__(message)
         self.line, self.column = line, column
+
+
+class AttributeMissingError(SparsumError, AttributeError):
+    """A tensor's format has no such buffer."""
+
+
+class ExportError(SparsumError, BufferError):
+    """A tensor cannot be handed over as one buffer."""

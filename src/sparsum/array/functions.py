@@ -22,7 +22,15 @@ from sparsum.array.tensor import (
     lazy_of,
     wrap,
 )
-from sparsum.eager import arithmetic, dispatch, foreign, importing, operations, scipy_arrays
+from sparsum.eager import (
+    arithmetic,
+    dispatch,
+    entries,
+    foreign,
+    importing,
+    operations,
+    scipy_arrays,
+)
 from sparsum.eager.buffers import Buffers, build
 from sparsum.eager.operands import broadcast
 from sparsum.eager.subscripts import parse
@@ -42,6 +50,7 @@ def asarray(
     format: FormatLike | None = None,
     fill_value: Any = None,
     copy: bool | None = None,
+    device: Any = None,
 ) -> Tensor:
     """A tensor from a NumPy array, nested lists, SciPy, pydata/sparse, PyTorch or a tensor.
 
@@ -49,6 +58,9 @@ def asarray(
     false, which is a promise to leave its buffers alone. A dense array is not copied unless
     `copy` is true. `fill_value` is the value that a sparse format leaves out of a dense source.
     """
+    if device is not None:
+        made = asarray(obj, dtype=dtype, format=format, fill_value=fill_value, copy=copy)
+        return made.to_device(device)
     element, format = _element(dtype), _optional(format)
     if scipy_arrays.is_scipy(obj):
         source = wrap(scipy_arrays.from_scipy(obj, element, format, copy is not False), format)
@@ -59,7 +71,7 @@ def asarray(
         content, own_fill = foreign.from_foreign(obj, copy is not False)
         source, copy = Tensor(content, fill=own_fill), copy and isinstance(content, np.ndarray)
     else:
-        format = format or _optional(os.environ.get("SPARSUM_DEFAULT_FORMAT") or None)
+        format = chosen_format(format)
         source = Tensor(importing.dense_array(obj, element))
     if source.is_traced:
         if format is None and fill_value is None:
@@ -127,10 +139,29 @@ def from_buffers(
 
 
 def full(
-    shape: int | Sequence[int], fill_value: Any, *, dtype: ElementLike | None = None
+    shape: int | Sequence[int],
+    fill_value: Any,
+    *,
+    dtype: ElementLike | None = None,
+    format: FormatLike | None = None,
+    device: Any = None,
 ) -> Tensor:
-    """A tensor of one value, which is stored once."""
-    return broadcast_to(asarray(fill_value, dtype=dtype, format="dense", copy=True), shape)
+    """A tensor of one value, which is stored once: as a splat, or as a sparse format's fill."""
+    splat = broadcast_to(asarray(fill_value, dtype=dtype, format="dense", copy=True), shape)
+    if format is None or (format := as_format(format).for_rank(splat.ndim)).is_dense:
+        return on_device(splat, device)
+    if np.ndim(fill_value):
+        return on_device(splat.asformat(format), device)
+    nothing = Tensor(entries.empty(splat.shape, splat.dtype), fill=splat.fill_value)
+    return on_device(converted(nothing, format, splat.element_type, nothing._fill), device)
+
+
+def chosen_format(format: FormatLike | None) -> Format | None:
+    return _optional(format or os.environ.get("SPARSUM_DEFAULT_FORMAT") or None)
+
+
+def on_device(tensor: Tensor, device: Any) -> Tensor:
+    return tensor if device is None else tensor.to_device(device)
 
 
 def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Tensor:
@@ -147,7 +178,13 @@ def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Tensor:
 
 
 def arange(
-    start: float, /, stop: float | None = None, step: float = 1, *, dtype: ElementLike | None = None
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: ElementLike | None = None,
+    device: Any = None,
 ) -> Tensor:
     """As `numpy.arange`, stored as its first element and its step."""
     start, stop = (0, start) if stop is None else (start, stop)
@@ -162,7 +199,7 @@ def arange(
     steps = Steps(
         np.concatenate([two[:1], np.diff(two)]), importing.checked_shape(max(length, 0))[0]
     )
-    return Tensor(broadcast(steps, steps.shape)).astype(element)
+    return on_device(Tensor(broadcast(steps, steps.shape)).astype(element), device)
 
 
 def einsum(

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from sparsum.array.scipy_methods import ScipyMethods
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _functions: dict[Any, Callable[..., Any]] = {}
@@ -52,7 +54,7 @@ def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
     return method
 
 
-class Methods(NDArrayOperatorsMixin):
+class Methods(NDArrayOperatorsMixin, ScipyMethods):
     __slots__ = ()
 
     # By the function of NumPy's or Python's that each stands in for, or else by name.
@@ -65,7 +67,7 @@ class Methods(NDArrayOperatorsMixin):
         return _functions[np.ndarray.__array_function__](function, types, args, options)
 
     __add__, __sub__, __mul__ = map(_operator, (np.add, np.subtract, np.multiply))
-    __getitem__ = _method(operator.getitem)
+    __getitem__, __setitem__ = map(_method, (operator.getitem, operator.setitem))
 
     # With these, SciPy's solvers take a matrix for a linear operator.
     matvec, rmatvec, rmatmat = map(_method, ("matvec", "rmatvec", "rmatmat"))
@@ -73,3 +75,20 @@ class Methods(NDArrayOperatorsMixin):
     pattern, with_fill, prune = map(_method, ("pattern", "with_fill", "prune"))
     sum, prod, mean, min, max = map(_method, (np.sum, np.prod, np.mean, np.min, np.max))
     all, any, argmin, argmax = map(_method, (np.all, np.any, np.argmin, np.argmax))
+    var, std, nanmin, nanmax = map(_method, (np.var, np.std, np.nanmin, np.nanmax))
+    cumsum, cumprod, trace, dot = map(_method, (np.cumsum, np.cumprod, np.trace, np.dot))
+    clip, round, take, repeat = map(_method, (np.clip, np.round, np.take, np.repeat))
+    squeeze, swapaxes, ravel = map(_method, (np.squeeze, np.swapaxes, np.ravel))
+    argsort, searchsorted = map(_method, (np.argsort, np.searchsorted))
+    flatten = ravel
+    real, imag, mT = (property(_method(key)) for key in (np.real, np.imag, np.matrix_transpose))
+
+    def conj(self, copy: bool = True) -> Any:
+        """The complex conjugate."""
+        return _functions[np.conjugate](self)
+
+    conjugate = conj
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+        """As `sparsum.reshape`. The sizes may be separate arguments."""
+        return _functions[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)

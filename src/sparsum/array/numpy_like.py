@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from sparsum.eager import arithmetic, importing
 from sparsum.elements.element import compute_type, numpy_type
 from sparsum.elements.registry import ElementLike, as_element
-from sparsum.errors import ArgumentError, AxisError, UnsupportedTypeError
+from sparsum.errors import ArgumentError, AxisError, SparsumError, UnsupportedTypeError
 from sparsum.lazy import reductions, searching, structure
 from sparsum.lazy.base import Constant, Lazy
 from sparsum.lazy.elementwise import apply, cast
-from sparsum.scalar.dtypes import BOOL, FLOAT64
+from sparsum.scalar.dtypes import BOOL, FLOAT64, DType
 from sparsum.scalar.ufuncs import LOGICAL
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -25,14 +27,45 @@ Axes: TypeAlias = int | Sequence[int] | None
 def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
     if type(axes) is int and 0 <= axes < ndim:
         return (axes,)
-    try:
+    with own_errors():
         return tuple(range(ndim)) if axes is None else normalize_axis_tuple(axes, ndim)
+
+
+def axis_of(axis: Any, ndim: int) -> int:
+    with own_errors():
+        return normalize_axis_index(axis, ndim)
+
+
+def whole_numbers(given: Any, name: str) -> tuple[int, ...]:
+    """One integer or several."""
+    try:
+        return tuple(map(operator.index, given if np.iterable(given) else (given,)))
+    except TypeError:
+        raise UnsupportedTypeError(f"{name} must be integers, not {given!r}") from None
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """What NumPy raises for bad arguments becomes Sparsum's error of that type."""
+    try:
+        yield
+    except SparsumError:
+        raise
     except np.exceptions.AxisError as error:
         raise AxisError(str(error)) from None
     except ValueError as error:
         raise ArgumentError(str(error)) from None
-    except TypeError:
-        raise UnsupportedTypeError(f"axes must be integers, not {axes!r}") from None
+    except TypeError as error:
+        raise UnsupportedTypeError(str(error)) from None
+
+
+def inexact_type(dtype: DType) -> DType:
+    return FLOAT64 if compute_type(as_element(dtype)).kind in "biu" else dtype
+
+
+def real_type(dtype: DType) -> DType:
+    """The type of a norm or a variance."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else inexact_type(dtype)
 
 
 def reduce(
@@ -59,9 +92,7 @@ def reduce(
 
 
 def mean(x: Lazy, axis: Axes, dtype: ElementLike | None, keepdims: bool) -> Lazy:
-    if dtype is None:
-        dtype = FLOAT64 if x.computes_in.kind in "biu" else x.dtype
-    element = as_element(dtype)
+    element = as_element(inexact_type(x.dtype) if dtype is None else dtype)
     count = math.prod(x.shape[a] for a in axes_of(axis, x.ndim))
     total = reduce(np.add, x, axis, compute_type(element), keepdims)
     return cast(

@@ -102,8 +102,8 @@ def assign(out: Any, result: Tensor, casting: Any) -> Any:
         out[...] = Leaf(result._stored, result._fill or 0).to_numpy()
     elif out.is_traced:
         typed = Tensor(elementwise.cast(lazy_of(result), out.dtype))
-        out._data, out._fill = typed._data, typed._fill
+        out._become(typed)
     else:
         typed = result.astype(out.element_type).asformat(out.format)
-        out._data, out._fill = typed._data, typed._fill
+        out._become(typed)
     return out

@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import html
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -14,7 +15,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sparsum.array.methods import Methods
-from sparsum.array.numpy_like import axes_of
 from sparsum.eager import (
     buffers,
     conversions,
@@ -32,6 +32,7 @@ from sparsum.elements.element import Element, ElementType, numpy_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import (
     ArgumentError,
+    ExportError,
     FormatError,
     ShapeError,
     TracingError,
@@ -48,6 +49,8 @@ from sparsum.scalar.dtypes import Array, DType
 # A Tensor, except that a dense result is NumPy's own if any operand was.
 Result: TypeAlias = Any
 
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
 _product = dispatch.prepared(operations.matmul)
 
 
@@ -59,7 +62,7 @@ class Tensor(Methods):
     point its handle at new buffers. Inside `jit`, it is a handle on an expression.
     """
 
-    __slots__ = ("__weakref__", "_data", "_dense_format", "_fill", "_report", "_views")
+    __slots__ = ("__weakref__", "_data", "_dense_format", "_fill", "_report", "_shown", "_views")
     __array_priority__ = 100.0
     __hash__ = None  # type: ignore[assignment]
 
@@ -143,13 +146,17 @@ class Tensor(Methods):
 
     # Conversions
 
-    def asformat(self, format: FormatLike) -> Tensor:
+    def asformat(self, format: FormatLike | None, copy: bool = False) -> Tensor:
         """The same tensor in another format. From a dense last level, the fill is dropped."""
-        result = converted(self, as_format(format), self.element_type, self._fill)
+        result = converted(self, as_format(format or self.format), self.element_type, self._fill)
         return Tensor(lazy_of(result)) if self.is_traced else result
 
-    def astype(self, dtype: ElementLike) -> Tensor:
+    def astype(self, dtype: ElementLike, casting: Any = "unsafe", copy: bool = True) -> Tensor:
         element = as_element(dtype)
+        if casting != "unsafe" and not np.can_cast(self.dtype, numpy_type(element), casting):
+            raise UnsupportedTypeError(f"{self.dtype} cannot be cast to {element} as {casting!r}")
+        if not copy and not self.is_traced and values.same_element(self.element_type, element):
+            return self
         if self.is_traced:
             return Tensor(elementwise.cast(lazy_of(self), numpy_type(element)))
         fill = None if self._fill is None else as_fill(self._fill, element)
@@ -161,6 +168,47 @@ class Tensor(Methods):
             return Tensor(self._data)
         memory.ensure_room(self.nbytes, "a copy")
         return Tensor(deepcopy(self._data), self._dense_format, self._fill)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self._stored, self._dense_format, self._fill)
+
+    def _become(self, other: Tensor) -> None:
+        self._data, self._fill = other._data, other._fill
+
+    def _with_values(self, array: Array) -> Tensor:
+        """The same structure. The array is kept."""
+        data = conversions.convert(self._stored, self.format, self.element_type)
+        assert isinstance(data, Storage)
+        element = as_element(array.dtype)
+        plain = values.rounded(array, element)
+        stored = values.recode(data.with_values(plain, plain.dtype), element)
+        made = Tensor(stored, fill=as_fill(self.fill_value, element))
+        return Tensor(lazy_of(made)) if self.is_traced else made
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
+        if device != "cpu":
+            raise ArgumentError(f"there is no device {device!r}")
+        return self
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise ArgumentError(f"the array API versions are {API_VERSIONS}, not {api_version!r}")
+        return sys.modules["sparsum"]
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """A dense tensor's own memory, unless the consumer cannot be told that it is read-only."""
+        if is_sparse(self._stored):
+            raise ExportError("DLPack holds only dense tensors: export each of its `buffers`")
+        versioned = (options.get("max_version") or (0,))[0] >= 1
+        shares = versioned or options.get("copy") is False
+        return (np.asarray(self) if shares else self.to_numpy()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
 
     def to_numpy(self) -> Array:
         """A new dense array."""
@@ -225,6 +273,20 @@ class Tensor(Methods):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise UnsupportedTypeError("only one integer, without dimensions, can be an index")
+        return int(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
     def __len__(self) -> int:
         if not self.ndim:
             raise UnsupportedTypeError("a tensor without dimensions has no length")
@@ -261,19 +323,13 @@ class Tensor(Methods):
     def T(self) -> Tensor:
         """The tensor with its axes reversed, on the same buffers: CSR becomes CSC."""
         if isinstance(self._data, Lazy):
-            return self.transpose(range(self.ndim)[::-1])
+            return view_of(self, structure.transpose(self._data, range(self.ndim)[::-1]))
         return Tensor(self._data.T, DENSE, self._fill)
 
-    def transpose(self, *axes: Any) -> Tensor:
+    def transpose(self, *order: Any, axes: Any = None, copy: bool = False) -> Result:
         """The tensor with its axes permuted, on the same buffers."""
-        given = axes[0] if len(axes) == 1 else axes or None
-        if given is None:
-            return self.T
-        if len(order := axes_of(given, self.ndim)) != self.ndim:
-            raise ArgumentError(f"axes {given} must name each of {self.ndim} dimensions once")
-        if isinstance(self._data, Lazy):
-            return view_of(self, structure.transpose(self._data, order))
-        return Tensor(self._data.transpose(order), DENSE, self._fill)
+        given = order[0] if len(order) == 1 else order or axes
+        return self.T if given is None else self.functions[np.transpose](self, given)
 
     def __matmul__(self, other: Any) -> Result:
         if type(other) is np.ndarray and type(self._data) is Storage and self._fill is None:

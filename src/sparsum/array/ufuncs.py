@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ from sparsum.errors import (
 )
 from sparsum.formats.storage import Storage
 from sparsum.lazy import elementwise, reductions
-from sparsum.lazy.base import Lazy
+from sparsum.lazy.base import Constant, Lazy
+from sparsum.lazy.structure import with_new_axes
 from sparsum.scalar import operators as ops
 
 # Sums and products of tensors whose fill is zero need no expression built, which saves time.
@@ -42,23 +44,79 @@ _SMALL = 1 << 16
 def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if not all(map(_is_operand, inputs)):
         return NotImplemented
-    if method == "__call__" and ufunc.nout == 1 and options.keys() <= {"out"}:
-        (out,) = options.get("out", (None,))
-        if ufunc is np.matmul:
-            return matmul(inputs[0], inputs[1], out)
-        if ufunc.signature is None:
+    (out, *others) = options.get("out") or (None,)
+    given = options.keys() - {"out"}
+    if method == "outer" and not options:
+        first, second = inputs
+        spread = compute(
+            lambda x: with_new_axes(x, range(x.ndim, x.ndim + np.ndim(second))), [first]
+        )
+        return _call(ufunc, (spread, second), None)
+    if method == "__call__" and ufunc.signature is None and not any(o is not None for o in others):
+        if ufunc.nout == 1 and not given:
             return _call(ufunc, inputs, out)
+        if given <= {"dtype", "casting"} and (ufunc.nout == 1 or out is None):
+            return _in_general(ufunc, inputs, out, {name: options[name] for name in given})
+        if given == {"where"} and ufunc.nout == 1 and out is not None:
+            chosen = (options["where"], _call(ufunc, inputs, None), out)
+            return compute(elementwise.where, chosen, out)
+    if method == "__call__" and ufunc is np.matmul and not given:
+        return matmul(inputs[0], inputs[1], out)
+    if method == "__call__" and ufunc is np.vecdot and options.keys() <= {"axis"}:
+        return Tensor.functions[ufunc](*inputs, **options)
     if (
         method == "reduce"
         and ufunc in numpy_like.REDUCING
-        and options.keys() <= {"axis", "dtype", "keepdims", "initial"}
+        and given <= {"axis", "dtype", "keepdims", "initial"}
     ):
         axis, dtype = options.get("axis", 0), options.get("dtype")
         keepdims, initial = options.get("keepdims", False), options.get("initial")
         return compute(
-            lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims, initial), inputs
+            lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims, initial), inputs, out
         )
+    if method == "at" and isinstance(inputs[0], Tensor):  # NumPy would ignore `writeable`.
+        raise UnsupportedTypeError(f"{ufunc.__name__}.at cannot change a tensor: use assignment")
     return _on_arrays(getattr(ufunc, method), inputs, options)
+
+
+def _in_general(ufunc: np.ufunc, inputs: Sequence[Any], out: Any, options: Any) -> Any:
+    """With options or several results, a ufunc is NumPy's to compute, on the stored values."""
+
+    def result(number: int) -> Result:
+        def function(*arrays: Any) -> Any:
+            made = ufunc(*arrays, **options)
+            return made[number] if ufunc.nout > 1 else made
+
+        return compute(lambda *lazies: in_numpy(function, lazies), inputs, out)
+
+    return tuple(map(result, range(ufunc.nout))) if ufunc.nout > 1 else result(0)
+
+
+def in_numpy(function: Callable[..., Any], args: Sequence[Lazy]) -> Lazy:
+    """An elementwise function that kernels lack. Python's numbers reach it as they are."""
+    weak = [getattr(arg, "weak", None) for arg in args]
+
+    def call(*arrays: Any) -> Any:
+        return function(*(w(a) if w else np.asarray(a) for w, a in zip(weak, arrays, strict=True)))
+
+    examples = (a.value if isinstance(a, Constant) else np.zeros(0, a.dtype) for a in args)
+    with numpy_like.own_errors(), np.errstate(all="ignore"):
+        dtype = np.asarray(call(*examples)).dtype
+    return elementwise.made(call, None, args, dtype, {})
+
+
+@cache
+def function_of(ufunc: np.ufunc) -> Callable[..., Result]:
+    """One of NumPy's ufuncs, which here takes SciPy's sparse arrays too."""
+
+    def function(*args: Any, out: Any = None, **options: Any) -> Result:
+        if len(args) != ufunc.nin or not all(map(_is_operand, args)):
+            raise UnsupportedTypeError(f"{ufunc.__name__} takes {ufunc.nin} tensors or numbers")
+        outs = {} if out is None else {"out": out if isinstance(out, tuple) else (out,)}
+        return array_ufunc(ufunc, "__call__", *args, **outs, **options)
+
+    function.__name__, function.__doc__ = ufunc.__name__, f"As `numpy.{ufunc.__name__}`."
+    return function
 
 
 @implements(np.ndarray.__array_function__)
@@ -94,6 +152,9 @@ def _on_arrays(function: Callable[..., Any], args: Any, options: dict[str, Any])
             )
         return np.asarray(value) if isinstance(value, Tensor) else value
 
+    outs = options.get("out")
+    if any(isinstance(out, Tensor) for out in (outs if isinstance(outs, tuple) else (outs,))):
+        raise UnsupportedTypeError(f"{function.__name__} cannot write to a tensor: use assignment")
     return function(*as_arrays(args), **{name: as_arrays(value) for name, value in options.items()})
 
 

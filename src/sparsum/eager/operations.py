@@ -213,15 +213,20 @@ def _sparse_format(operands: Sequence[Content], labels: Labels) -> Format:
         return aligned[0]  # The result shares its pattern.
     if len(aligned) == len(bases) and all(f == aligned[0] and _is_blocked(f) for f in aligned):
         return _without_widths(aligned[0])
-    for operand, _ in stored:
-        format = operand.type.format
-        if (
-            operand.ndim == len(shape)
-            and format.holds_any_pattern
-            and _keeps_size(operand, shape, entries)
-        ):
-            return _without_widths(format)
+    model = next((operand for operand, _ in stored if _suits(operand, shape, entries)), None)
+    return format_like(model, shape, entries)
+
+
+def format_like(model: Content | None, shape: Sequence[int], entries: int) -> Format:
+    """The levels of `model` if they suit a result of this shape and size, or else the default."""
+    if isinstance(model, Storage) and _suits(model, shape, entries):
+        return _without_widths(model.type.format)
     return default_format(shape, entries)
+
+
+def _suits(model: Storage, shape: Sequence[int], entries: int) -> bool:
+    fits = model.ndim == len(shape) and model.type.format.holds_any_pattern
+    return fits and _keeps_size(model, shape, entries)
 
 
 def _is_blocked(format: Format) -> bool:
@@ -242,4 +247,5 @@ def _keeps_size(operand: Storage, shape: Sequence[int], entries: int) -> bool:
 
 
 def _without_widths(format: Format) -> Format:
-    return Format(Layout(format.levels, format.map))
+    fixed = format.pos_width or format.crd_width
+    return Format(Layout(format.levels, format.map)) if fixed else format

@@ -1,14 +1,30 @@
-"""Where the least or greatest element is, in time proportional to the stored entries."""
+"""Finds, sorts and counts elements, in time that depends on the stored entries alone."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from sparsum.eager import entries
+from sparsum.eager.entries import Entries
 from sparsum.errors import ShapeError
+from sparsum.lazy import tape
 from sparsum.lazy.base import Constant, Lazy, Leaf
 from sparsum.lazy.elementwise import Filtered, apply, where
 from sparsum.lazy.reductions import Stored, reduce
-from sparsum.lazy.structure import broadcast_to, numbers, pattern, subscript, with_new_axes
+from sparsum.lazy.structure import (
+    along,
+    applied,
+    broadcast_to,
+    in_numpy,
+    moved,
+    numbers,
+    pattern,
+    with_new_axes,
+)
+from sparsum.runtime import memory
+from sparsum.scalar.dtypes import INT64, Array
 from sparsum.scalar.operators import MINIMUM
 
 
@@ -27,7 +43,7 @@ def _flat_position(ufunc: np.ufunc, x: Lazy) -> Lazy:
     if x.ndim == 1:
         return position(ufunc, x, 0)
     first = position(ufunc, reduce(ufunc, x, range(1, x.ndim)), 0).scalar()
-    within = position(ufunc, subscript(x, int(first)), None).scalar()
+    within = position(ufunc, along(x, 0, int(first)), None).scalar()
     return Constant(np.int64(int(first) * math.prod(x.shape[1:]) + int(within)))
 
 
@@ -35,8 +51,7 @@ def _position_along(ufunc: np.ufunc, x: Lazy, axis: int) -> Lazy:
     size, stored = x.shape[axis], pattern(x)
     best = reduce(ufunc, x, [axis]).evaluated()
 
-    def along(key: slice | int) -> Lazy:
-        return subscript(stored, (slice(None),) * axis + (key,))
+    part = partial(along, stored, axis)
 
     def first(where_true: Lazy, start: int) -> Lazy:
         others = [n for n in range(x.ndim) if n != axis]
@@ -47,8 +62,8 @@ def _position_along(ufunc: np.ufunc, x: Lazy, axis: int) -> Lazy:
 
     hits = apply(np.logical_and, stored, _is_best(x, with_new_axes(best, [axis])))
     # The first absent element is at the start, or just after a stored one.
-    gaps = apply(np.logical_and, along(slice(-1)), apply(np.logical_not, along(slice(1, None))))
-    absent = where(along(0), first(gaps, 1), Constant(np.int64(0)))
+    gaps = apply(np.logical_and, part(slice(-1)), apply(np.logical_not, part(slice(1, None))))
+    absent = where(part(0), first(gaps, 1), Constant(np.int64(0)))
     past_the_end = Constant(np.int64(size))
     return apply(
         np.minimum, first(hits, 0), where(_is_best(Constant(x.fill), best), absent, past_the_end)
@@ -57,3 +72,66 @@ def _position_along(ufunc: np.ufunc, x: Lazy, axis: int) -> Lazy:
 
 def _is_best(values: Lazy, best: Lazy) -> Lazy:
     return apply(np.logical_or, apply(np.equal, values, best), apply(np.not_equal, values, values))
+
+
+def entries_of(x: Lazy) -> Entries:
+    """What a sparse `x` stores, to be looked at."""
+    tape.spoil()
+    return Entries.of(x.evaluated().content)
+
+
+def nonzero(x: Lazy) -> Sequence[Array]:
+    if not x.ndim:
+        raise ShapeError("a tensor without dimensions has no coordinates")
+    if not x.is_sparse or x.fill != 0:
+        return np.nonzero(x.evaluated().to_numpy())
+    listed = entries_of(x)
+    return (listed if listed.values.all() else listed.only(listed.values != 0)).coordinates
+
+
+def sort(x: Lazy, axis: int, descending: bool) -> Lazy:
+    if isinstance(x, Constant):
+        return x
+    last = moved(x, [axis], [x.ndim - 1])
+    if x.is_sparse:
+        ordered = applied(partial(entries.sort, fill=x.fill, descending=descending), last)
+    else:
+        step = -1 if descending else 1
+        ordered = in_numpy(
+            lambda a: np.sort(a[..., ::step], stable=True)[..., ::step], x.size, last
+        )
+    return moved(ordered, [x.ndim - 1], [axis])
+
+
+def distinct(x: Lazy, equal_nan: bool, counted: bool) -> tuple[Array, Array | None]:
+    """The sorted values that occur in `x`, and if they are `counted`, how often."""
+    if x.is_sparse:
+        tape.spoil()
+        stored, fill = entries.values_of(x.evaluated().content), x.fill
+    elif isinstance(x, Constant):
+        stored, fill = np.zeros(0, x.dtype), x.value
+    else:
+        stored, fill = x.evaluated().to_numpy().ravel(), None
+    absent = x.size - len(stored)
+    copies = absent if fill != fill and not equal_nan else min(absent, 1)
+    memory.ensure_room(copies * x.dtype.itemsize, "a list of distinct NaNs")
+    elements = np.concatenate([stored, np.full(copies, fill, x.dtype)]) if copies else stored
+    if not counted:
+        return np.unique(elements, equal_nan=equal_nan), None
+    values, counts = np.unique(elements, return_counts=True, equal_nan=equal_nan)
+    if absent > copies:
+        if x.size >= 2**63:
+            raise ShapeError(f"the elements of shape {x.shape} cannot be counted in 64 bits")
+        counts[min(np.searchsorted(values, fill), len(values) - 1)] += absent - copies
+    return values, counts
+
+
+def first_places(x: Lazy) -> Array:
+    """Where in the flattened `x`, which is sparse, each `distinct` value first occurs."""
+    listed = entries_of(x)
+    elements = listed.values
+    places = entries.raveled(listed.coordinates, x.shape, len(elements)).astype(INT64)
+    if len(places) < x.size:
+        gap = int(np.searchsorted(places - np.arange(len(places)), 1))
+        places, elements = np.insert(places, gap, gap), np.insert(elements, gap, x.fill)
+    return places[np.unique(elements, return_index=True)[1]]

@@ -1,22 +1,25 @@
 """Operations that rearrange or select elements, and conversions that respect a fill."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from sparsum.eager import conversions, dispatch, operations, values
+from sparsum.eager import conversions, dispatch, entries, operations, rows, values
 from sparsum.eager.operands import Content, broadcast, is_sparse
 from sparsum.elements.element import Element
-from sparsum.errors import ArgumentError, IndexingError, ShapeError
+from sparsum.elements.registry import as_element
+from sparsum.errors import ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Node
 from sparsum.lazy import tape
-from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, view
+from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, same_value, view
 from sparsum.lazy.elementwise import Filtered, Pattern, apply, cast, where
+from sparsum.runtime import memory
 from sparsum.scalar.dtypes import BOOL, Array
 
 
@@ -66,6 +69,15 @@ class Strided(Lazy):
         source = kernel.link(arg.shape[axis], self.start, self.step, indices[axis], window)
         return arg.node(kernel, (*indices[:axis], source, *indices[axis + 1 : arg.ndim]), as_factor)
 
+    def compute(self, format: Format | None = None) -> Content:
+        """Whole rows of a matrix are runs of its buffers."""
+        (arg,), axis, start, step = self.args, self.axis, self.start, self.step
+        is_stored = isinstance(arg, Leaf) and not arg.name and self.ndim == arg.ndim
+        if format or not is_stored or rows.outer_axis(content := arg.evaluated().content) != axis:
+            return super().compute(format)
+        picked = range(start, start + step * self.shape[axis], step)
+        return tape.call(partial(rows.take, axis=axis, picked=picked), content)
+
 
 def strided(
     arg: Lazy, axis: int, start: int, step: int, length: int, window: int | None = None
@@ -98,44 +110,48 @@ def windows(arg: Lazy, sizes: Sequence[int], axes: Sequence[int]) -> Lazy:
     return arg
 
 
-def subscript(arg: Lazy, key: Any) -> Lazy:
-    """Integers, slices, `None` and `...`."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    dots = [n for n, item in enumerate(items) if item is Ellipsis] or [len(items)]
-    spare = arg.ndim - sum(item is not None and item is not Ellipsis for item in items)
-    if spare < 0 or len(dots) > 1:
-        raise IndexingError(f"too many subscripts for a tensor of shape {arg.shape}")
-    items[dots[0] : dots[0] + 1] = [slice(None)] * spare
+def sliced(arg: Lazy, items: Sequence[int | range | None]) -> Lazy:
+    """An item for each axis, in bounds: a range of it, or one element, which drops it. `None` adds
+    an axis."""
     shape: list[int] = []
     axes: list[int | None] = []
     for item in items:
         if item is None:
             shape.append(1)
             continue
-        picked = _picked(item, size := arg.shape[len(axes)])
-        if picked != range(size):
-            arg = strided(
-                arg,
-                len(axes),
-                max(picked.start, 0),
-                picked.step if len(picked) > 1 else 1,
-                len(picked),
-            )
-        axes.append(len(shape) if isinstance(item, slice) else None)
-        shape += [len(picked)] * isinstance(item, slice)
+        picked = item if isinstance(item, range) else range(item, item + 1)
+        if picked != range(arg.shape[len(axes)]):
+            start, step = max(picked.start, 0), picked.step if len(picked) > 1 else 1
+            arg = strided(arg, len(axes), start, step, len(picked))
+        axes.append(len(shape) if isinstance(item, range) else None)
+        shape += [len(picked)] * isinstance(item, range)
     return view(arg, tuple(shape), axes)
 
 
-def _picked(item: Any, size: int) -> range:
-    if isinstance(item, bool) or not isinstance(item, slice | int | np.integer):
-        raise IndexingError(f"a subscript is an integer, a slice, None or ..., not {item!r}")
-    if isinstance(item, slice) and item.step == 0:
-        raise ArgumentError("a slice's step cannot be zero")
-    try:
-        picked = range(size)[item]
-    except (IndexError, TypeError, ValueError) as error:
-        raise IndexingError(f"{item} cannot subscript an axis of {size}: {error}") from None
-    return picked if isinstance(picked, range) else range(picked, picked + 1)
+def along(arg: Lazy, axis: int, key: int | slice) -> Lazy:
+    return sliced(arg, [range(n)[key] if a == axis else range(n) for a, n in enumerate(arg.shape)])
+
+
+def moved(arg: Lazy, sources: Sequence[int], targets: Sequence[int]) -> Lazy:
+    order = [axis for axis in range(arg.ndim) if axis not in sources]
+    for target, source in sorted(zip(targets, sources, strict=True)):
+        order.insert(target, source)
+    return transpose(arg, order)
+
+
+def applied(function: Callable[..., Content], *args: Lazy) -> Lazy:
+    """A function of whole tensors, which no kernel can fuse with. It keeps the first one's fill."""
+    return Leaf(tape.call(function, *(arg.evaluated().content for arg in args)), args[0].fill)
+
+
+def in_numpy(function: Callable[..., Any], size: int, *args: Lazy) -> Lazy:
+    """A function of dense tensors, whose result has `size` elements."""
+
+    def call(*contents: Content) -> Array:
+        memory.ensure_room(size * args[0].dtype.itemsize, "a dense result")
+        return np.asarray(function(*(conversions.dense(c, c.dtype) for c in contents)))
+
+    return applied(call, *args)
 
 
 def numbers(start: int, count: int) -> Lazy:
@@ -145,8 +161,8 @@ def numbers(start: int, count: int) -> Lazy:
 def triangle(arg: Lazy, diagonal: int, lower: bool) -> Lazy:
     if arg.ndim < 2:
         raise ShapeError("a triangle needs a tensor with at least two dimensions")
-    rows, columns = numbers(diagonal, arg.shape[-2]), numbers(0, arg.shape[-1])
-    inside = apply(np.less_equal if lower else np.greater_equal, columns, with_new_axes(rows, [1]))
+    edges, columns = numbers(diagonal, arg.shape[-2]), numbers(0, arg.shape[-1])
+    inside = apply(np.less_equal if lower else np.greater_equal, columns, with_new_axes(edges, [1]))
     if arg.is_sparse and arg.fill == 0:
         return Filtered(arg, broadcast_to(inside, arg.shape), 0)
     return where(inside, arg, Constant(arg.dtype.type(0)))
@@ -162,6 +178,17 @@ def without(arg: Lazy, fill: Any) -> Lazy:
         apply(np.not_equal, arg, Constant(fill)) if fill == fill else apply(np.equal, arg, arg)
     )
     return Filtered(arg, differs, fill)
+
+
+def with_fill_of(arg: Lazy, fill: Any) -> Lazy:
+    """The same elements, as a sparse tensor with this fill."""
+    if arg.is_sparse and same_value(arg.fill, fill):
+        return arg
+    if isinstance(arg, Constant) and same_value(arg.value, fill):
+        return Leaf(tape.constant(entries.empty(arg.shape, as_element(arg.dtype))), fill)
+    if arg.is_sparse or isinstance(arg, Constant):
+        arg = Leaf(arg.evaluated().to_numpy())
+    return Leaf(without(arg, fill).compute(operations.default_format(arg.shape, arg.size)), fill)
 
 
 def convert(source: Leaf, format: Format, element: Element, fill: Any) -> Content:

@@ -10,12 +10,13 @@ from sparsum.lower.assemble import assemble
 from sparsum.lower.dense import write_dense, write_values
 from sparsum.lower.fibers import sort_fibers
 from sparsum.lower.operands import Parameters
+from sparsum.lower.runs import copy_runs
 from sparsum.lower.sort import sort_entries
 from sparsum.lower.sweep import Sweeper
 from sparsum.lower.team import Team
 from sparsum.lower.validate import validate
 from sparsum.lower.values import recode
-from sparsum.schedule.nest import Job, Nest, Recode, Sort, SortFibers, Validate, Write
+from sparsum.schedule.nest import CopyRuns, Job, Nest, Recode, Sort, SortFibers, Validate, Write
 
 
 def lower(
@@ -41,6 +42,9 @@ def lower(
                 count = parameters.word("count")
                 source = parameters.values("values", job.source, uniform=False)
                 results = recode(source, job.target, count, parameters.team)
+            case CopyRuns():
+                copy_runs(job, parameters)
+                results = []
             case Validate():
                 results = validate(parameters.sparse("A", job.source))
     memories = tuple(result.memory for result in results)

@@ -14,6 +14,7 @@ from sparsum.formats.maps import Digit, Link, Variable, dimensions_of
 from sparsum.formats.traits import Traits
 from sparsum.formats.types import Arrangement, OperandType, SparseType
 from sparsum.graph.nodes import Access, Index, Node, operand_name, reduction_name, survives
+from sparsum.scalar.dtypes import DType
 from sparsum.scalar.operators import ADD, Operator
 from sparsum.schedule.space import Space, is_tile_of
 
@@ -278,4 +279,12 @@ class Recode:
     target: Element
 
 
-Job: TypeAlias = Nest | Sort | Validate | SortFibers | Recode
+@dataclass(frozen=True)
+class CopyRuns:
+    """Copies runs of entries between two lists, each with a buffer of each of these types."""
+
+    positions: DType
+    columns: tuple[DType, ...]
+
+
+Job: TypeAlias = Nest | Sort | Validate | SortFibers | Recode | CopyRuns

@@ -16,7 +16,7 @@ from sparsum.errors import ArgumentError, FileError, FormatError, ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import NARROW_LIMIT
-from sparsum.lazy import structure
+from sparsum.lazy import indexing
 from sparsum.lazy.base import Leaf
 from sparsum.mlir import levels, types
 from sparsum.mlir.run import entries, host, layout, shapes
@@ -181,7 +181,7 @@ def sliced(tensor: Result, picks: Sequence[Any], old: Attribute, new: Attribute)
         part = as_type(copy(tensor[(*key, ...)]), old, new)
     else:
         format = format_of(new) or operations.DENSE
-        content = structure.subscript(Leaf(tensor), key).compute(format)
+        content = indexing.subscript(Leaf(tensor), key).compute(format)
         part = conversions.convert(content, format, element_of(new))
     if isinstance(part, Storage):
         part = Slice(part.type, part.shape, part.arrays, part.values, part.counts)

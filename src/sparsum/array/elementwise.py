@@ -1,0 +1,143 @@
+"""Elementwise functions that are not ufuncs, and those that change only a pattern or a fill."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sparsum.array.functions import asarray
+from sparsum.array.methods import implements
+from sparsum.array.results import compute, deliver
+from sparsum.array.tensor import Result, Tensor, as_fill
+from sparsum.array.ufuncs import in_numpy
+from sparsum.elements.registry import ElementLike
+from sparsum.errors import UnsupportedTypeError
+from sparsum.lazy import elementwise, structure
+from sparsum.lazy.base import Lazy
+from sparsum.lazy.elementwise import apply
+from sparsum.scalar.dtypes import Array, DType
+
+
+def on_values(function: Callable[..., Any], *operands: Any) -> Result:
+    """Any elementwise function of arrays, applied to the stored values and to the fills."""
+    return compute(lambda *lazies: in_numpy(function, lazies), operands)
+
+
+@implements("pattern")
+def pattern(x: Any, /) -> Result:
+    """True where an entry is stored."""
+    return compute(structure.pattern, [x])
+
+
+@implements("with_fill")
+def with_fill(x: Any, /, value: Any) -> Result:
+    """The same entries, with another value everywhere else."""
+    fill = as_fill(value, x.dtype)
+    return compute(lambda x: elementwise.Refilled(x, fill) if x.is_sparse else x, [x])
+
+
+@implements("prune")
+def prune(x: Any, /) -> Result:
+    """The tensor without the entries that equal its fill."""
+    return compute(lambda x: structure.without(x, x.fill) if x.is_sparse else x, [x])
+
+
+@implements()
+def astype(x: Any, dtype: ElementLike, /, *, copy: bool = True, device: Any = None) -> Result:
+    """As `numpy.astype`, to any element type."""
+    result = (x if isinstance(x, Tensor) else asarray(x)).astype(dtype, copy=copy)
+    result = result if device is None else result.to_device(device)
+    return deliver(result, [x]) if isinstance(x, np.ndarray) else result
+
+
+@implements()
+def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, **bounds: Any) -> Result:
+    """As `numpy.clip`."""
+    given = {np.maximum: bounds.pop("a_min", min), np.minimum: bounds.pop("a_max", max)}
+    if bounds:
+        raise UnsupportedTypeError(f"clip has no argument {next(iter(bounds))!r}")
+    limits = {ufunc: bound for ufunc, bound in given.items() if bound is not None}
+
+    def build(x: Lazy, *bounds: Lazy) -> Lazy:
+        for ufunc, bound in zip(limits, bounds, strict=True):
+            x = apply(ufunc, x, bound) if _binds(ufunc, limits[ufunc], x.dtype) else x
+        return x
+
+    return compute(build, [x, *limits.values()], out)
+
+
+def _binds(ufunc: np.ufunc, bound: Any, dtype: DType) -> bool:
+    """A Python integer beyond the type's range is no bound at all."""
+    if type(bound) is not int or dtype.kind not in "iu":
+        return True
+    return bound > np.iinfo(dtype).min if ufunc is np.maximum else bound < np.iinfo(dtype).max
+
+
+@implements()
+def real(x: Any, /) -> Result:
+    """As `numpy.real`."""
+    return compute(lambda x: in_numpy(_real, [x]) if x.dtype.kind == "c" else x, [x])
+
+
+@implements()
+def imag(x: Any, /) -> Result:
+    """As `numpy.imag`."""
+    return on_values(lambda array: np.array(np.imag(array)), x)
+
+
+@implements(np.conjugate)
+def conjugate(x: Any, /) -> Result:
+    """Unlike the ufunc, this keeps a bool as it is."""
+    return compute(lambda x: apply(np.conjugate, x) if x.dtype.kind == "c" else x, [x])
+
+
+def _real(array: Array) -> Array:
+    return np.array(np.real(array))  # Kernels need values that are adjacent.
+
+
+@implements()
+def angle(x: Any, /, deg: bool = False) -> Result:
+    """As `numpy.angle`."""
+    return on_values(lambda array: np.angle(array, deg), x)
+
+
+@implements(np.round, np.around)
+def round(x: Any, /, decimals: int = 0, out: Any = None) -> Result:
+    """As `numpy.round`."""
+
+    def build(x: Lazy) -> Lazy:
+        if x.dtype.kind == "f" and not decimals:
+            return apply(np.rint, x)
+        return in_numpy(lambda array: np.round(array, decimals), [x])
+
+    return compute(build, [x], out)
+
+
+@implements()
+def nan_to_num(x: Any, /, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Result:
+    """As `numpy.nan_to_num`."""
+    return on_values(lambda array: np.nan_to_num(array, True, nan, posinf, neginf), x)
+
+
+@implements()
+def isclose(
+    a: Any, b: Any, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Result:
+    """As `numpy.isclose`."""
+    return on_values(lambda a, b: np.isclose(a, b, rtol, atol, equal_nan), a, b)
+
+
+@implements()
+def allclose(
+    a: Any, b: Any, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """As `numpy.allclose`."""
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+@implements()
+def array_equal(a: Any, b: Any, /, equal_nan: bool = False) -> bool:
+    """As `numpy.array_equal`."""
+    if np.shape(a) != np.shape(b):
+        return False
+    return bool(on_values(lambda a, b: (a == b) | (equal_nan & (a != a) & (b != b)), a, b).all())

@@ -1,0 +1,62 @@
+"""Subscripts, assignment, and the functions that are subscripts by another name."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from sparsum.array.manipulation import flat
+from sparsum.array.methods import implements
+from sparsum.array.numpy_like import axis_of
+from sparsum.array.results import assign, compute, lazies_of, settle
+from sparsum.array.tensor import Result, Tensor, lazy_of
+from sparsum.eager import scipy_arrays
+from sparsum.errors import ShapeError
+from sparsum.lazy import indexing
+from sparsum.lazy.base import Lazy
+
+
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, Tensor) or scipy_arrays.is_scipy(item)
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple([lazy_of(item) if _is_tensor(item) else item for item in key])
+    return lazy_of(key) if _is_tensor(key) else key
+
+
+@implements(operator.getitem)
+def getitem(x: Any, key: Any) -> Result:
+    return compute(lambda x: indexing.subscript(x, _key(key)), [x])
+
+
+@implements(operator.setitem)
+def setitem(x: Tensor, key: Any, value: Any) -> None:
+    old, new = lazies_of([x, value])
+    result = settle(indexing.assigned(old, _key(key), new), [x, value][: 1 + _is_tensor(value)])
+    assign(x, result, "no")
+
+
+@implements()
+def take(x: Any, /, indices: Any, axis: int | None = None) -> Result:
+    """As `numpy.take`."""
+    if axis is None:
+        return compute(lambda x: indexing.subscript(flat(x), (_key(indices),)), [x])
+    return getitem(x, (*[slice(None)] * axis_of(axis, np.ndim(x)), indices))
+
+
+@implements()
+def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Result:
+    """As `numpy.take_along_axis`."""
+
+    def build(x: Lazy) -> Lazy:
+        x, own = (flat(x), 0) if axis is None else (x, axis_of(axis, x.ndim))
+        if np.ndim(indices) != x.ndim:
+            raise ShapeError(f"the indices must have {x.ndim} dimensions, as the tensor does")
+        sizes = [1 if a == own else size for a, size in enumerate(x.shape)]
+        key: list[Any] = [*np.ix_(*map(np.arange, sizes))]
+        key[own] = indices
+        return indexing.subscript(x, _key(tuple(key)))
+
+    return compute(build, [x])

@@ -1,0 +1,202 @@
+"""The methods and attributes of SciPy's sparse arrays that NumPy's arrays lack."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from sparsum.errors import AttributeMissingError, ShapeError
+from sparsum.scalar.dtypes import Array
+
+
+def _converter(format: str) -> Any:
+    def method(self: Any, copy: bool = False) -> Any:
+        return self.asformat(format)
+
+    method.__doc__ = f"The tensor as {format.upper()}."
+    return method
+
+
+def _ufunc(ufunc: np.ufunc) -> Any:
+    def method(self: Any, *others: Any) -> Any:
+        return ufunc(self, *others)
+
+    method.__doc__ = f"As `numpy.{ufunc.__name__}`."
+    return method
+
+
+class Values(np.ndarray[Any, Any]):
+    """What `Tensor.data` gives: a copy of the values, whose changes become the tensor's.
+
+    Tensors may share values, so no array can be let write to them. This one is read-only, but for
+    assignment and the in-place operators, after which the tensor takes a copy of it.
+    """
+
+    owner: Any = None
+
+    def _change(self, change: Any) -> None:
+        tensor = self.owner and self.owner()
+        if tensor is None or tensor.data is not self:
+            change(self.view(np.ndarray))  # A part, or an old copy, is only read-only.
+            return
+        self.flags.writeable = True
+        try:
+            change(self.view(np.ndarray))
+        finally:
+            self.flags.writeable = False
+        tensor.data = self
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._change(lambda array: array.__setitem__(key, value))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.view(np.ndarray)[key]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        def plain(items: Any) -> tuple[Any, ...]:
+            return tuple(i.view(np.ndarray) if isinstance(i, Values) else i for i in items)
+
+        def call(_: Any = None) -> Any:
+            own = options | {"out": plain(outs)} if outs else options
+            return getattr(ufunc, method)(*plain(args), **own)
+
+        outs = options.get("out", ())
+        if method == "at" and args[0] is self:
+            return self._change(call)
+        if len(outs) == 1 and isinstance(outs[0], Values):
+            outs[0]._change(call)
+            return outs[0]
+        return call()
+
+
+class ScipyMethods:
+    __slots__ = ()
+
+    has_sorted_indices = has_canonical_format = True
+
+    tocsr, tocsc, tocoo, todia = map(_converter, ("csr", "csc", "coo", "dia"))
+    tolil = todok = tocsr  # Any tensor can be assigned to.
+    multiply, maximum, minimum = map(_ufunc, (np.multiply, np.maximum, np.minimum))
+    sqrt, sign, rint, floor, ceil = map(_ufunc, (np.sqrt, np.sign, np.rint, np.floor, np.ceil))
+    trunc, expm1, log1p, sin, tan = map(_ufunc, (np.trunc, np.expm1, np.log1p, np.sin, np.tan))
+    arcsin, arctan, sinh, tanh = map(_ufunc, (np.arcsin, np.arctan, np.sinh, np.tanh))
+    arcsinh, arctanh, deg2rad, rad2deg = map(
+        _ufunc, (np.arcsinh, np.arctanh, np.deg2rad, np.rad2deg)
+    )
+
+    def tobsr(self: Any, blocksize: tuple[int, int] | None = None, copy: bool = False) -> Any:
+        """The tensor as BSR."""
+        return self.asformat("bsr({},{})".format(*blocksize or (1, 1)))
+
+    def toarray(self: Any, order: Any = None) -> Array:
+        """A new dense array."""
+        return np.asarray(self.to_numpy(), order=order)
+
+    todense = toarray
+
+    def power(self: Any, n: Any, dtype: Any = None) -> Any:
+        """Each element to this power."""
+        return (self if dtype is None else self.astype(dtype)) ** n
+
+    def getnnz(self: Any, axis: int | None = None) -> Any:
+        """The number of stored entries, in all or along an axis."""
+        return self.nnz if axis is None else self.pattern().sum(axis).to_numpy()
+
+    def count_nonzero(self: Any, axis: int | None = None) -> Any:
+        """The number of elements that are not zero, in all or along an axis."""
+        counts = np.count_nonzero(self, axis)
+        return counts if self.is_traced else counts.to_numpy()[()]
+
+    def nonzero(self: Any) -> tuple[Array, ...]:
+        """The coordinates of the elements that are not zero, as arrays."""
+        return tuple(row.to_numpy() for row in np.nonzero(self))
+
+    def diagonal(self: Any, k: int = 0, axis1: int = 0, axis2: int = 1, offset: int = 0) -> Any:
+        """A matrix's diagonal as an array. For more dimensions, as `sparsum.diagonal`."""
+        result: Any = np.diagonal(self, k or offset, axis1, axis2)
+        return result if self.ndim > 2 or self.is_traced else result.to_numpy()
+
+    def setdiag(self: Any, values: Any, k: int = 0) -> None:
+        """Assigns to a diagonal, or to as much of it as there are values for."""
+        top, left = max(-k, 0), max(k, 0)
+        if self.ndim != 2 or (count := min(self.shape[0] - top, self.shape[1] - left)) <= 0:
+            raise ShapeError(f"shape {self.shape} has no diagonal {k}")
+        if np.ndim(values):
+            count = len(values := values[:count])
+        self[np.arange(top, top + count), np.arange(left, left + count)] = values
+
+    def eliminate_zeros(self: Any) -> None:
+        """Drops the entries that equal the fill, in place."""
+        self._become(self.prune())
+
+    def resize(self: Any, *shape: Any) -> None:
+        """Cuts the tensor to a shape or pads it with its fill, in place."""
+        sizes = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
+        if len(sizes) != self.ndim or min(sizes, default=0) < 0:
+            raise ShapeError(f"shape {self.shape} cannot be resized to {tuple(sizes)}")
+        cut = self[tuple(map(slice, sizes))]
+        widths = [(0, new - old) for new, old in zip(sizes, cut.shape, strict=True)]
+        self._become(np.pad(cut, widths, constant_values=self.fill_value).asformat(self.format))
+
+    def sum_duplicates(self) -> None:
+        """There is nothing to do: a tensor's entries are always sorted and distinct."""
+
+    sort_indices = sum_duplicates
+
+    def sorted_indices(self: Any) -> Any:
+        """A copy."""
+        return self.copy()
+
+    def _buffer(self: Any, name: str, attribute: str, *formats: str) -> Array:
+        if (self.format.name or "")[:3] not in formats:
+            raise AttributeMissingError(f"{self.format} has no {attribute}: call to{formats[0]}()")
+        buffer: Array = self.buffers[name]
+        return buffer
+
+    @property
+    def indptr(self) -> Array:
+        """The positions of CSR, CSC or BSR."""
+        return self._buffer("positions1", "indptr", "csr", "csc", "bsr")
+
+    @property
+    def indices(self) -> Array:
+        """The coordinates of CSR, CSC or BSR."""
+        return self._buffer("coordinates1", "indices", "csr", "csc", "bsr")
+
+    @property
+    def coords(self: Any) -> tuple[Array, ...]:
+        """The coordinates of COO, by dimension."""
+        return tuple(self._buffer(f"coordinates{n}", "coords", "coo") for n in range(self.ndim))
+
+    @property
+    def row(self) -> Array:
+        return self.coords[-2]
+
+    @property
+    def col(self) -> Array:
+        return self.coords[-1]
+
+    @property
+    def data(self: Any) -> Array:
+        """The values of CSR, CSC, BSR or COO. Assign to it or to its elements to change them."""
+        shown, storage = getattr(self, "_shown", (None, None))
+        if storage is not self._stored:
+            values = self._buffer("values", "data", "csr", "csc", "bsr", "coo")
+            block = self.format.sizes(self.shape)[2:] if not self.format.is_permutation else []
+            shown = Values(values.shape if not block else (len(self.indices), *block), values.dtype)
+            shown.view(np.ndarray)[...] = values.reshape(shown.shape)
+            shown.owner, shown.flags.writeable = weakref.ref(self), False
+            self._shown = shown, self._stored
+        array: Array = shown
+        return array
+
+    @data.setter
+    def data(self: Any, new: Any) -> None:
+        old, array = self.data, np.array(new)
+        if array.shape != old.shape:
+            raise ShapeError(f"there are values of shape {old.shape}, not {array.shape}")
+        self._become(self._with_values(array.ravel()))
+        if new is old:
+            self._shown = old, self._stored

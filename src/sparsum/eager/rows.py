@@ -1,0 +1,152 @@
+"""Selects and joins the rows of CSR, and so the columns of CSC, as runs of their buffers."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
+
+import numpy as np
+
+from sparsum.compiler import executable
+from sparsum.eager import values
+from sparsum.eager.entries import index_type
+from sparsum.eager.operands import Content
+from sparsum.formats.format import Format, as_format
+from sparsum.formats.storage import Storage, pack
+from sparsum.formats.types import SparseType
+from sparsum.runtime import memory
+from sparsum.scalar.dtypes import INT64, Array, DType
+from sparsum.schedule.nest import CopyRuns
+
+_PIECES = 64
+
+
+def outer_axis(content: Content) -> int | None:
+    """0 for CSR and 1 for CSC, with values that NumPy can hold."""
+    return _outer_axis(content.type) if isinstance(content, Storage) else None
+
+
+@cache
+def _outer_axis(type: SparseType) -> int | None:
+    names = (n for n, name in enumerate(("csr", "csc")) if type.format == name)
+    return next(names, None) if isinstance(type.element, np.dtype) else None
+
+
+@cache
+def _csr(dtype: DType, positions: DType, coordinates: DType, uniform: bool) -> SparseType:
+    return SparseType(as_format("csr"), dtype, positions, coordinates, uniform=uniform)
+
+
+def matrix(positions: Array, columns: Array, plain: Array, width: int) -> Storage:
+    """CSR on these buffers, which must be valid."""
+    count, height = len(columns), len(positions) - 1
+    uniform = count > 0 and not plain.strides[0]
+    type = _csr(plain.dtype, positions.dtype, columns.dtype, uniform)
+    return Storage(type, (height, width), (positions, columns), plain, (height, count))
+
+
+def take(source: Storage, axis: int, picked: range | Array) -> Storage:
+    """A selection, in bounds, along the `outer_axis`."""
+    if axis:
+        return take(source.T, 0, picked).T
+    if not isinstance(picked, range):
+        return _gather(source, picked)
+    if picked.step == 1:
+        return _between(source, picked.start, picked.stop)
+    return _gather(source, np.arange(picked.start, picked.stop, picked.step))
+
+
+def _between(source: Storage, start: int, stop: int) -> Storage:
+    """Adjacent rows, which share the source's coordinates and values."""
+    positions, columns = source.arrays
+    part = slice(first := positions[start], positions[stop])
+    return matrix(
+        positions[start : stop + 1] - first, columns[part], source.values[part], source.shape[1]
+    )
+
+
+def _gather(source: Storage, rows: Array) -> Storage:
+    positions, columns = source.arrays
+    starts, bounds = positions.take(rows), np.zeros(len(rows) + 1, INT64)
+    np.cumsum(positions[1:].take(rows) - starts, out=bounds[1:])
+    count = int(bounds[-1])
+    bounds = bounds.astype(np.promote_types(positions.dtype, index_type(count)), copy=False)
+    old = [columns] if source.type.uniform else [columns, source.values]
+    new = [memory.buffer(count, a.dtype, False, "a selection of rows", "entries") for a in old]
+    _copy_runs(bounds, starts, bounds, old, new, 0)
+    plain = np.broadcast_to(source.values[:1], count) if source.type.uniform else new[1]
+    return matrix(bounds, new[0], plain, source.shape[1])
+
+
+def placed(
+    parts: Sequence[Storage], corners: Sequence[Sequence[int]], shape: tuple[int, ...]
+) -> Storage:
+    """Matrices of one dtype, each moved to its corner of a larger one. Those that share rows must
+    come from left to right."""
+    ends = [0, *accumulate(part.counts[1] for part in parts)]
+    height, width = shape
+    purpose = "a concatenation"
+    positions = memory.allocate((height + 1,), index_type(ends[-1]), True, purpose)
+    for part, (top, _) in zip(parts, corners, strict=True):
+        bounds = part.arrays[0]
+        positions[top + 1 : top + len(bounds)] += bounds[1:] - bounds[:-1]
+    np.cumsum(positions, out=positions)
+    dtypes = (index_type(width), parts[0].dtype)
+    new = [memory.buffer(ends[-1], dtype, False, purpose, "entries") for dtype in dtypes]
+    cursors = positions[:-1].copy()
+    for part, (top, left) in zip(parts, corners, strict=True):
+        bounds, own = part.arrays[0], cursors[top : top + part.shape[0]]
+        old = [values.cast(part.arrays[1], dtypes[0]), np.ascontiguousarray(part.values)]
+        if positions[top + len(own)] - positions[top] == part.counts[1]:
+            # Nothing else is in these rows, so they are one long run, cut up for the threads.
+            cuts = np.arange(_PIECES + 1) * part.counts[1] // _PIECES
+            _copy_runs(cuts, cuts, cuts + positions[top], old, new, left)
+        else:
+            _copy_runs(bounds, bounds, own, old, new, left)
+            own += bounds[1:] - bounds[:-1]
+    result = values.stored_once(matrix(positions, new[0], new[1], width))
+    assert isinstance(result, Storage)
+    return result
+
+
+def sheared(table: Storage, offsets: Array, shape: tuple[int, ...]) -> Storage:
+    """The matrix whose diagonals, at these increasing offsets, are the columns of `table`."""
+    (positions, numbers), width = table.arrays, index_type(max(shape) + len(offsets))
+    columns = np.arange(table.shape[0], dtype=width).repeat(np.diff(positions))
+    columns += offsets.astype(width).take(numbers)
+    memory.ensure_room(shape[0] * positions.itemsize, "diagonals")
+    positions = np.pad(positions, (0, shape[0] - table.shape[0]), "edge")
+    return matrix(positions, columns, table.values, shape[1])
+
+
+def _copy_runs(
+    bounds: Array, sources: Array, targets: Array, old: list[Array], new: list[Array], shift: int
+) -> None:
+    dtype = np.result_type(bounds, targets)
+    runs = (array.astype(dtype, copy=False) for array in (bounds, sources, targets))
+    job = CopyRuns(dtype, tuple(array.dtype for array in new))
+    executable(job)((pack(shift), *runs, *old, *new), "a copy")
+
+
+def element(content: Storage, point: Sequence[int]) -> Array:
+    """The value at a point as an array of one element, or of none if it is absent. The format must
+    be `searchable`."""
+    format, arrays = content.type.format, iter(content.arrays)
+    start, stop = 0, 1
+    for level, axis in zip(format.levels, format.order, strict=True):
+        if level.full:
+            start, stop = point[axis], point[axis] + 1
+            continue
+        if level.branches:
+            positions = next(arrays)
+            start, stop = positions[start], positions[stop]
+        own = next(arrays)[start:stop]
+        key = own.dtype.type(point[axis])  # Or else NumPy would widen all the coordinates.
+        start, stop = start + own.searchsorted(key), start + own.searchsorted(key, "right")
+    return content.values[start:stop]
+
+
+@cache
+def searchable(type: SparseType) -> bool:
+    names = ["csf", "coo", *["csr"] * (type.format.rank == 2)]
+    known = (Format(name, order=type.format.order) for name in names)
+    return isinstance(type.element, np.dtype) and type.format in known

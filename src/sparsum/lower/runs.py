@@ -1,0 +1,30 @@
+"""The kernel that copies runs of entries from one list into another."""
+
+from sparsum import loops as ir
+from sparsum.lower.fiber import bisect
+from sparsum.lower.operands import Parameters
+from sparsum.lower.team import STREAM_LANES, even_share
+from sparsum.schedule.nest import CopyRuns
+
+
+def copy_runs(job: CopyRuns, parameters: Parameters) -> None:
+    """Run `r` has `bounds[r + 1] - bounds[r]` entries, and goes from `sources[r]` to `targets[r]`.
+    The first column has `shift` added."""
+    shift = ir.let("shift", ir.cast(parameters.word("shift"), job.columns[0]))
+    bounds, sources, targets = (
+        parameters.vector(name, job.positions) for name in ("bounds", "sources", "targets")
+    )
+    old, new = ([parameters.vector(name, c) for c in job.columns] for name in ("old", "new"))
+    runs = ir.let("runs", bounds.length - 1)
+    count = ir.let("count", bounds[runs])
+    workers = parameters.team.workers(count + runs)
+    with ir.parallel(workers, workers) as (part, _):
+        shares = (ir.let("share", even_share(count, n, workers)) for n in (part, part + 1))
+        first, last = (bisect(0, runs, lambda r: bounds[r] < share) for share in shares)  # noqa: B023
+        with ir.loop("run", first, last) as run:
+            source, target = ir.let("source", sources[run]), ir.let("target", targets[run])
+            length = ir.let("length", bounds[run + 1] - bounds[run])
+            with ir.loop("n", 0, length, lanes=STREAM_LANES) as n:
+                new[0][target + n] = old[0].load(source + n) + shift
+                for before, after in zip(old[1:], new[1:], strict=True):
+                    after[target + n] = before.load(source + n)

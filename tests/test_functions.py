@@ -1,0 +1,254 @@
+"""NumPy's functions give on a tensor what they give on its dense form."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from support import assert_same, dense_form
+
+import sparsum as ss
+
+M = np.array([[1.0, 0, -2, 0], [0, 0, 0, 0], [0, 3, 4, 0], [5, 0, -1, 3]])
+HOLES = np.where(M == 3, np.nan, M)
+STAY_SPARSE = [
+    "np.reshape(x, (2, -1))",
+    "x.reshape(2, 2, 4).reshape(8, 2, order='F')",
+    "x.ravel()",
+    "np.squeeze(x[None, :, :1])",
+    "np.moveaxis(x.reshape(2, 2, 4), 0, -1).mT",
+    "np.flip(x)",
+    "np.concatenate([x, x[:1], x[:0]])",
+    "np.hstack([x, x.T, np.ones((4, 1), int)])",
+    "np.concatenate([x, x + 1], None)",
+    "np.stack([x, x.T], 1)",
+    "np.split(x, [1], 1)[1]",
+    "np.unstack(x)[3]",
+    "np.roll(x, (1, -1), (0, 1))",
+    "np.roll(x, 3)",
+    "np.tile(x, (2, 3))",
+    "np.repeat(x, 2, 0)",
+    "np.repeat(x, 2, 1)",
+    "np.repeat(x, [0, 2, 1, 3], 1)",
+    "np.pad(x, ((1, 2), (0, 3)))",
+    "np.pad(x, 1, constant_values=(1, 2))",
+    "np.pad(x, 2, 'reflect')",
+    "np.kron(x, x[:2])",
+    "np.kron(x[0], x)",
+    "np.take(x, [1, -1], 1)",
+    "np.diagonal(x, -1)",
+    "np.diag(x[3], 1)",
+    "np.sort(x)",
+    "np.sort(x, 0)",
+    "np.diff(x, 2, 0, append=1)",
+    "np.tensordot(x, x, (0, 1))",
+    "np.outer(x[0], x[2])",
+    "np.add.outer(x[0], x[2])",
+    "np.linalg.matrix_power(x, 3)",
+    "np.linalg.matrix_power(x, 0)",
+    "np.linalg.cross(x[:, :3], x[:, 1:])",
+    "np.clip(x, -1, 3)",
+    "np.round(x / 3, 1)",
+    "(x * 1j).imag + (x + 1j).conj().real",
+    "np.isin(x, x[0])",
+    "np.divmod(x, 2)[0]",
+    "np.multiply(x, 2, dtype=np.float32)",
+    "np.unique(x, return_inverse=True)[1]",
+    "np.searchsorted(np.sort(x[3]), x, 'right')",
+    "np.zeros_like(x) + np.full_like(x, 3, int)",
+]
+OTHERS = [
+    "np.var(x)",
+    "x.std(1, ddof=1, keepdims=True)",
+    "np.var(x.reshape(2, 2, 4), 1)",
+    "np.var(x * 1j + x.T, 0)",
+    "np.cumsum(x, 1)",
+    "np.argsort(x, stable=True)",
+    "np.take_along_axis(x, np.array([[0], [3], [1], [1]]), 1)",
+    "np.stack(np.nonzero(x))",
+    "np.stack(np.unique(x, True, False, True))",
+    "np.trace(x, 1)",
+    "np.vecdot(x, x.T)",
+    "x.dot(np.arange(4))",
+    "np.count_nonzero(x, 0)",
+    "np.linalg.norm(x)",
+    "np.linalg.norm(x, 1)",
+    "np.linalg.norm(x, -np.inf)",
+    "np.linalg.norm(x, 3, axis=1)",
+    "np.array_equal(x, x.T) + 2 * np.allclose(x, x + 1e-12)",
+]
+
+
+def check(text, array, format, fill):
+    expected = np.asarray(eval(text, {"np": np, "x": array}))
+    result = eval(text, {"np": np, "x": ss.asarray(array, format=format, fill_value=fill)})
+    np.testing.assert_allclose(dense_form(result), expected, 1e-14, strict=True)
+    return result
+
+
+@pytest.mark.parametrize(("format", "fill"), [("csr", 0), ("coo", 3), ("dense", 0)])
+@pytest.mark.parametrize("text", STAY_SPARSE + OTHERS)
+def test_agrees_with_numpy(text, format, fill):
+    result = check(text, M, format, fill)
+    if text in STAY_SPARSE and format != "dense":
+        assert not result.format.is_dense
+
+
+@pytest.mark.parametrize("format", ["csc", "bsr(2,2)", "dia"])
+@pytest.mark.parametrize("text", ["np.vstack([x, x])", "np.hstack([x, x])", "x.reshape(2, 8)"])
+def test_other_formats(text, format):
+    check(text, M, format, 0)
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+@pytest.mark.parametrize("name", ["nansum", "nanprod", "nanmean", "nanmax", "nanvar", "sort"])
+def test_nans(name, fill):
+    check(f"np.{name}(x, 1)", HOLES, "csr", fill)
+
+
+def test_variance_is_stable_and_fuses():
+    A = ss.asarray(M, format="csr")
+    np.testing.assert_allclose(ss.var(A + 1e9, axis=1), M.var(1), 1e-9)
+    deviation = ss.jit(lambda A: np.std(2 * A, axis=0))
+    for factor in (1, 3):
+        np.testing.assert_allclose(deviation(A * factor), 2 * factor * M.std(0))
+
+
+def test_jit_replays_rearrangements_on_new_data():
+    joined = ss.jit(lambda A: np.concatenate([A, A[1:3] * 2]).reshape(3, 8)[[2, 0]] + 1)
+    for array in (M, M.T, M[::-1]):
+        expected = joined.__wrapped__(array)
+        assert_same(joined(ss.asarray(array, format="csr")), expected)
+
+
+def test_huge_shapes_cost_only_their_entries():
+    n = 2**30
+    A = ss.from_coords([[5, n - 1], [7, n - 1]], [1.0, -2.0], (n, n))
+    assert A.ravel()[n * n - 1] == -2
+    assert ss.concat([A, A], axis=1)[5, n + 7] == ss.roll(A, 2, 0)[7, 7] == 1
+    assert ss.sort(A)[n - 1, 0] == ss.kron(A, A)[6 * n - 1, 8 * n - 1] == -2
+    assert ss.unique_counts(A).counts.tolist() == [1, n * n - 2, 1]
+    assert float(A.var()) == pytest.approx(5 / n**2, abs=0)
+    assert (A.trace(), ss.pad(A, 1).nnz, ss.ones_like(A).nnz) == (-2, 2, 0)
+    assert ss.random((n, n, n), 1e-26, rng=0).nnz == 12
+    with pytest.raises(MemoryError):
+        ss.cumsum(A, 0)
+
+
+def test_constructors_agree_with_scipy():
+    A, S = ss.asarray(M, format="csr"), sp.csr_array(M)
+    bands = ([[1, 2, 0], [4], [5, 6]], [0, -2, 2])
+    pairs = [
+        (ss.eye(3, 5, k=-1), sp.eye_array(3, 5, k=-1)),
+        (ss.eye(3, k=7, dtype=bool), sp.csr_array((3, 3), dtype=bool)),
+        (
+            ss.diags(*bands, (3, 4), dtype=float),
+            sp.diags_array(bands[0], offsets=bands[1], shape=(3, 4), dtype=float),
+        ),
+        (ss.diags([1.0, 2], -1), sp.diags_array([1.0, 2], offsets=-1)),
+        (ss.block_diag([A, M[:1], A.T]), sp.block_diag([S, M[:1], S.T])),
+        (
+            ss.block([[A, None], [A[:2], S[:2, :1]]]),
+            sp.block_array([[S, None], [S[:2], S[:2, :1]]]),
+        ),
+    ]
+    for ours, theirs in pairs:
+        assert_same(ours, theirs.toarray())
+        assert ours.format == "csr"
+
+
+@pytest.mark.parametrize("density", [0.1, 0.9])
+def test_random(density):
+    A = ss.random((40, 50), density, rng=1)
+    assert np.count_nonzero(dense_form(A)) == A.nnz == 2000 * density
+    assert ss.array_equal(A, ss.random((40, 50), density, rng=1))
+    assert not ss.array_equal(A, ss.random((40, 50), density, rng=2))
+
+
+def test_default_format(monkeypatch):
+    assert ss.zeros((10**6, 10**6)).nbytes == 8
+    monkeypatch.setenv("SPARSUM_DEFAULT_FORMAT", "csf")
+    ones = ss.ones((2, 3), dtype=ss.int8)
+    assert (ones.format, ones.nnz, ones.fill_value) == ("csf", 0, 1)
+    assert ones.__array_namespace__() is ss
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A.diagonal(1)",
+        "A.multiply(A.T).power(2).maximum(3 * A).toarray()",
+        "np.stack(A.nonzero())",
+        "A.count_nonzero(axis=1) + A.count_nonzero() + A.trace()",
+        "np.concatenate([A.tocsc().indptr, A.indices, A.tocoo().row, A.data])",
+        "A.tobsr((2, 2)).data",
+        "A.data *= 2; A.data[A.data < 0] = 0; A.eliminate_zeros(); A = A.data",
+        "d = A.data; d[0] = 7; d += d[0]; np.sqrt(d, out=d); A = A.toarray()",
+        "A.data = A.data > 1; A = A.toarray()",
+        "A.setdiag([7, 8], -1); A.resize(3, 6); A = A.toarray()",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_scipy_code_runs(text):
+    A = ss.asarray(M, format="csr")
+    shares = A.T
+    scopes = [{"np": np, "A": A}, {"np": np, "A": sp.csr_array(M)}]
+    for scope in scopes:
+        exec(text if "A = " in text else f"A = {text}", scope)
+    np.testing.assert_array_equal(scopes[0]["A"], scopes[1]["A"])
+    assert_same(shares, M.T)
+
+
+def test_a_change_that_would_be_lost_is_refused():
+    A = ss.asarray(M, format="csr")
+    old = A.data
+    A *= 2
+    for array in (old, A.data[:2], A.indices):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 1
+    with pytest.raises(TypeError):
+        np.add.at(ss.asarray(M), 0, 1)
+
+
+def test_pickle_copy_and_dlpack():
+    A = ss.asarray(M, format="csc", fill_value=3)
+    for other in (pickle.loads(pickle.dumps(A)), copy.copy(A), copy.deepcopy(A)):
+        assert (other.format, other.fill_value) == ("csc", 3)
+        other[0, 0] = 9
+        assert (other[0, 0], A[0, 0]) == (9, 1)
+    assert np.shares_memory(np.from_dlpack(ss.from_dlpack(M)), M)
+    assert np.from_dlpack(A.buffers["values"]).size == A.nnz
+    with pytest.raises(BufferError):
+        np.from_dlpack(A)
+
+
+def test_out_and_where():
+    A = ss.asarray(M, format="csr")
+    assert np.negative(A, out=A, where=A > 0) is A
+    assert_same(A, -abs(M))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A.reshape(3, 5)",
+        "A.reshape(-1, -1)",
+        "ss.concat([A, A[0]])",
+        "ss.concat([])",
+        "ss.stack([A, A[:2]])",
+        "ss.squeeze(A, 0)",
+        "ss.repeat(A, [1, 2], 0)",
+        "ss.pad(A, -1)",
+        "ss.var(A, 2)",
+        "ss.tensordot(A, A[:2], 1)",
+        "ss.linalg.norm(A, 2)",
+        "ss.block([[A, A[:2]]])",
+        "ss.diags([[1, 2]], [0], (3, 3))",
+        "A.to_device('moon')",
+    ],
+)
+def test_bad_arguments(text):
+    with pytest.raises(ValueError) as caught:
+        eval(text, {"ss": ss, "A": ss.asarray(M, format="csr")})
+    assert isinstance(caught.value, ss.SparsumError)
