@@ -412,8 +412,8 @@ def test_what_jit_cannot_fuse_it_computes():
         return np.cumsum(a @ x) + (ss.asarray(a * 2, format="csc") @ x).max(initial=100)
 
     assert_same(ss.jit(program)(csr(M), np.ones(3)), np.cumsum(M.sum(1)) + 100)
-    with pytest.raises(TypeError, match="cumsum"):
-        ss.jit(np.cumsum)(csr(M))
+    with pytest.raises(TypeError, match="median"):
+        ss.jit(np.median)(csr(M))
 
 
 @pytest.mark.parametrize("ufunc", [np.logical_xor, np.bitwise_xor, np.bitwise_and, np.bitwise_or])
