@@ -226,7 +226,7 @@ def block_diag(blocks: Sequence[Any], /, *, format: FormatLike | None = None) ->
 
     def build(*given: Lazy) -> Lazy:
         parts = _matrices(given)
-        edges = (accumulate((part.shape[axis] for part in parts), initial=0) for axis in (0, 1))
+        edges = (accumulate([part.shape[axis] for part in parts], initial=0) for axis in (0, 1))
         *corners, shape = zip(*edges, strict=True)
         return joining.placed(parts, corners, shape, fill=0)
 
