@@ -39,7 +39,7 @@ _RUNNER_LIBRARIES = ",".join(
     f"/usr/lib/llvm-22/lib/libmlir_{name}_utils.so" for name in ("c_runner", "runner")
 )
 # Every tensor is sorted when it is made, so an unsorted list cannot be passed from Python.
-_KERNELS = [kernel for kernel in KERNELS if kernel.name != "coo_to_csr"]
+_KERNELS = [kernel for kernel in KERNELS if kernel.name in PROGRAMS.keys() - {"coo_to_csr"}]
 
 
 def operands_of(kernel: Kernel, quick: bool) -> Operands:

@@ -258,6 +258,26 @@ def test_a_large_dense_product_goes_to_blas(rng):
     assert_allclose(dense(result), b @ a.T)
 
 
+def test_digits_of_loops_keep_an_operand_sparse():
+    n, x = 10**6, np.ones(2 * 10**6, np.int32)
+    A = ss.from_coords([[5], [7]], np.int32([3]), (n, n))
+    types = [type_of(np.zeros((1, 1), np.int32), "CSR", True), type_of(x), type_of(x)]
+    text = generic("ij", "i floordiv 2,j floordiv 2;j;i", types, MULTIPLY_ADD)
+    y = call(text, A, x, 0 * x)
+    assert y.nonzero()[0].tolist() == [10, 11] and y[10] == y[11] == 6
+
+
+def test_a_sparse_result_of_dense_operands_has_no_zeros():
+    a, none = np.int32([[0, 2, 3], [4, 0, 3]]), np.zeros((2, 3), np.int32)
+    plain, sparse = type_of(a), type_of(a, "CSR")
+    body = "%v = arith.subi %a, %b : i32\n linalg.yield %v : i32"
+    text = generic("ij", "i,j;i,j;i,j", [plain, plain, sparse], body)
+    assert call(text, a, none + 3, none).buffers["values"].tolist() == [-3, -1, 1, -3]
+    fused = text.replace("return %r0", f"%s = arith.addi %r0, %r0 : {sparse}\n return %s")
+    result, kernels = launched(fused, a, none + 3, none)
+    assert result.buffers["values"].tolist() == [-6, -2, 2, -6] and len(kernels) == 1
+
+
 def test_a_broadcast_takes_no_room_for_each_element():
     huge = "tensor<1000000000000x6xf64>"
     body = f"""%e = tensor.empty() : {huge}

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from mlir_running import MODES, running
 
 import sparsum as ss
+from sparsum.mlir.run import Host
 
 
 def encoding(levels, dimensions="i, j"):
@@ -65,6 +66,44 @@ def test_operands_of_any_kind(make):
     A, x, y = matrix(), np.arange(6.0), np.ones(4)
     assert ss.mlir.compile(MATVEC).matvec(make(A), x.tolist(), y).tolist() == (A @ x + 1).tolist()
     assert y.tolist() == [1] * 4
+
+
+def walks(monkeypatch):
+    """The functions that are walked from now on, rather than repeated from a tape."""
+    walked, enter = [], Host.enter
+    monkeypatch.setattr(Host, "enter", lambda *args: walked.append(args[1]) or enter(*args))
+    return walked
+
+
+def test_a_repeated_call_skips_the_walk_but_not_the_data(monkeypatch):
+    f, walked = ss.mlir.compile(MATVEC).matvec, walks(monkeypatch)
+    A, x = ss.asarray(matrix(), format="csr"), np.arange(6.0)
+    for scale, y in enumerate([0, 0, 0, 1, 2, 3]):
+        assert (f(A, scale * x, np.full(4, y * 1.0)) == scale * matrix() @ x + y).all()
+    assert len(walked) == 2  # Adding to zeros takes one kernel less.
+    for _ in range(2):
+        assert (f(A.asformat("csc"), x, np.ones(4)) == matrix() @ x + 1).all()
+        with pytest.raises(ss.SparsumError, match="has size 5"):
+            f(A, x, np.ones(5))
+
+
+def test_repeated_calls_follow_scalars_and_give_new_results(monkeypatch):
+    type, walked = f"tensor<4x6xf64, {CSR}>", walks(monkeypatch)
+    module = ss.mlir.compile(f"""
+    func.func @f(%A: {type}, %x: tensor<6xf64>, %v: f64) -> (tensor<4xf64>, {type}) {{
+      %empty = tensor.empty() : tensor<4xf64>
+      %y = linalg.fill ins(%v : f64) outs(%empty : tensor<4xf64>) -> tensor<4xf64>
+      %r = linalg.matvec ins(%A, %x : {type}, tensor<6xf64>) outs(%y : tensor<4xf64>)
+          -> tensor<4xf64>
+      %square = arith.mulf %A, %A : {type}
+      return %r, %square : tensor<4xf64>, {type}
+    }}""")
+    for scale, v in enumerate([0.0, 0.0, 2.0, 2.0, 0.0], 1):
+        A = scale * matrix()
+        y, square = module.f(ss.asarray(A, format="csr"), np.ones(6), v)
+        assert (y == A.sum(1) + v).all() and (square.to_numpy() == A * A).all()
+        y[:] = -1
+    assert len(walked) == 2
 
 
 def test_results_share_nothing_with_arguments():
@@ -188,6 +227,62 @@ def test_coiterate(mode):
     with running(mode):
         result = f(a, b, 200)
     assert (result.to_numpy() == a * np.where(b, b, 1)).all() and result.nnz == np.count_nonzero(a)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("names", [("csr", "coo"), ("coo", "loose coo")])
+def test_coiterate_over_two_levels(names, mode):
+    """The difference where both are stored, and the second where only it is."""
+    encodings = [MATRICES[name] for name in names]
+    a, b = (f"tensor<4x6xf64, {e}>" for e in encodings)
+    x, y = (f"!sparse_tensor.iter_space<{e}, lvls = 0 to 2>" for e in encodings)
+    p, q = (space.replace("iter_space", "iterator") for space in (x, y))
+    out = "tensor<4x6xf64>"
+    f = function(
+        f"%a: {a}, %b: {b}",
+        out,
+        f"""
+      %none = arith.constant dense<0.0> : {out}
+      %x = sparse_tensor.extract_iteration_space %a lvls = 0 to 2 : {a} -> {x}
+      %y = sparse_tensor.extract_iteration_space %b lvls = 0 to 2 : {b} -> {y}
+      %r = sparse_tensor.coiterate (%x, %y) at(%i, %j) iter_args(%t = %none) : ({x}, {y}) -> {out}
+      case _, %q {{
+        %w = sparse_tensor.extract_value %b at %q : {b}, {q}
+        %u = tensor.insert %w into %t[%i, %j] : {out}
+        sparse_tensor.yield %u : {out}
+      }}
+      case %p, %q {{
+        %v = sparse_tensor.extract_value %a at %p : {a}, {p}
+        %w = sparse_tensor.extract_value %b at %q : {b}, {q}
+        %d = arith.subf %v, %w : f64
+        %u = tensor.insert %d into %t[%i, %j] : {out}
+        sparse_tensor.yield %u : {out}
+      }}""",
+    )
+    A, B = matrix(seed=1), matrix(seed=2)
+    A[1] = B[3] = 0
+    with running(mode):
+        assert (f(A, B) == np.where(A * B, A - B, B)).all()
+
+
+@pytest.mark.parametrize("name", ["csr", "bsr", "dense"])
+@pytest.mark.parametrize(
+    ("place", "key", "part"),
+    [
+        ("[1, 0][2, 3][2, 2]", np.s_[1::2, ::2], f"tensor<2x3xf64, {CSR}>"),
+        ("[0, 1][3, 2][1, 1]", np.s_[:3, 1:3], "tensor<3x2xf64>"),
+        ("[2, 1][1, 4][1, 1]", np.s_[2, 1:5], "tensor<4xf64>"),
+        ("[3, 5][1, 1][1, 1]", np.s_[3, 5], "tensor<f64>"),
+    ],
+)
+def test_a_slice_replaces_entries(place, key, part, name):
+    type = f"tensor<4x6xf64, {MATRICES[name]}>"
+    line = f"%r = tensor.insert_slice %part into %A{place} : {part} into {type}"
+    expected = matrix()
+    expected[key] = -matrix(seed=3)[key] - (name == "bsr")
+    result = function(f"%A: {type}, %part: {part}", type, line)(matrix(), expected[key])
+    assert (result.to_numpy() == expected).all()
+    assert name != "csr" or result.nnz == np.count_nonzero(expected)
 
 
 def test_an_insertion_replaces_an_entry():

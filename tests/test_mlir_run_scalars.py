@@ -11,6 +11,7 @@ import pytest
 from mlir_running import MODES, printed, reference, running
 
 import sparsum as ss
+from sparsum.mlir import syntax
 
 DTYPES = {
     "i1": np.bool_,
@@ -223,3 +224,24 @@ def test_casts():
     text = CASTS + "\n".join(lines) + "\nreturn\n}"
     assert printed(text).split() == ["-6", "1", *map(str, RESULTS.values())]
     assert reference(text) in (None, printed(text))
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("f64", "f32"), ("f64", "f16"), ("f32", "bf16")])
+def test_rounding_modes(wide, narrow):
+    modes = ["downward", "upward", "toward_zero", "to_nearest_away", "to_nearest_even"]
+    info = ml_dtypes.finfo(DTYPES[narrow])
+    step, tiny, most = float(info.eps), float(info.smallest_subnormal), float(info.max)
+    rows = {
+        1 + step / 2: [1, 1 + step, 1, 1 + step, 1],
+        1 + step * 3 / 4: [1, 1 + step, 1, 1 + step, 1 + step],
+        1 + step: [1 + step] * 5,
+        tiny / 4: [0, tiny, 0, 0, 0],
+        most * (1 + step / 8): [most, math.inf, most, most, most],
+        math.inf: [math.inf] * 5,
+    }
+    rows |= {-x: [-row[n] for n in (1, 0, 2, 3, 4)] for x, row in rows.items()}
+    lines = [f"arith.truncf %a {mode} : {wide} to {narrow}" for mode in modes]
+    found = tabulate(lines, wide, narrow, [(x, x) for x in rows])
+    assert list(map(list, zip(*found))) == list(rows.values())
+    text = f"func.func @f(%a: {wide}) {{\n%r = {lines[1]}\nreturn\n}}"
+    assert lines[1] in syntax.show(syntax.parse(text))

@@ -1,14 +1,29 @@
+import ctypes
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from mlir_kernels import ELEMENTS, KERNELS, RECURRENCES, generic, instance, sparse_array, type_of
+from mlir_kernels import (
+    ELEMENTS,
+    KERNELS,
+    RECURRENCES,
+    function,
+    generic,
+    instance,
+    sparse_array,
+    type_of,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsum as ss
+from sparsum import ir
+from sparsum.backend import c
+from sparsum.loops import complex as cx
 from sparsum.mlir import syntax
 from sparsum.mlir.sparsify import sparsify
+from sparsum.scalar import operators as ops
+from sparsum.scalar.dtypes import INDEX
 
 needs_mlir = pytest.mark.skipif(
     not (shutil.which("mlir-opt-22") and shutil.which("mlir-runner-22")),
@@ -104,10 +119,45 @@ def test_a_reduction_that_cannot_skip_is_left_with_a_remark(name, reason, capsys
     assert reason in first_line
 
 
+@needs_mlir
+@pytest.mark.parametrize(("format", "dynamic"), [("CSR", False), ("CSC", True)])
+def test_a_padded_sparse_tensor(format, dynamic):
+    a = sparse_array(np.random.default_rng(3), 3, 4)
+    expected = np.pad(a, ((1, 2), (2, 0)))
+    old, new = type_of(a, format, dynamic), type_of(expected, format, dynamic)
+    out = type_of(expected, dynamic=dynamic)
+    body = f"""%zero = arith.constant 0 : i32
+      %padded = tensor.pad %t0 low[1, 2] high[2, 0] {{
+      ^bb0(%i: index, %j: index):
+        tensor.yield %zero : i32
+      }} : {old} to {new}
+      %r0 = linalg.copy ins(%padded : {new}) outs(%t1 : {out}) -> {out}"""
+    text = function([old, out], [out], body)
+    loops = sparsified(with_main(text, [a, expected * 0]))
+    assert "linalg" not in loops and "tensor.pad" not in loops
+    assert_array_equal(np.array(run_in_mlir(loops).split(), int), expected.ravel())
+
+
 def test_a_dense_kernel_is_left_without_a_remark(capsys):
     text, _, _ = instance(RECURRENCES["dense horner"], np.random.default_rng(9))
     assert sparsified(text) == syntax.show(syntax.parse(text))
     assert not capsys.readouterr().err
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_the_c_stage_counts_bits_and_takes_complex_numbers_apart(tmp_path):
+    """Only MLIR's operations lead to these operators."""
+    z, n = ir.Memory("z", np.dtype(complex)), ir.Var(INDEX, 1, (), "n")
+    with ir.trace() as body:
+        _, imaginary = cx.parts(ir.Buffer(z)[0])
+        ones = ir.apply(ops.ONES, ir.cast(n, np.uint64))
+        ir.Buffer(z)[1] = cx.make(imaginary, ir.cast(ones, np.float64))
+    source = c.PRELUDE + c.function("kernel", ir.Kernel((z, n), tuple(body), ()))
+    source += "void call(double _Complex *z, int64_t n) { kernel(0, z, n); }"
+    tool("gcc", "-shared", "-fPIC", "-xc", "-", "-o", f"{tmp_path}/k.so", text=source)
+    numbers = np.array([1 + 2j, 0])
+    ctypes.CDLL(f"{tmp_path}/k.so").call(numbers.ctypes, ctypes.c_int64(-(2**62) + 5))
+    assert numbers[1] == 2 + 4j
 
 
 def test_new_functions_avoid_names_that_are_taken():
@@ -121,8 +171,8 @@ def test_new_functions_avoid_names_that_are_taken():
 )
 def test_the_mlir_stage_is_valid(format, dtype):
     a = ss.asarray(np.eye(8), format=format, dtype=dtype)
-    for function in (lambda a: a @ np.ones(8, dtype), lambda a: a + a.T):
-        text = ss.jit(function).source(a, stage="mlir")
+    for program in (lambda a: a @ np.ones(8, dtype), lambda a: a + a.T):
+        text = ss.jit(program).source(a, stage="mlir")
         assert "scf.parallel" in syntax.show(syntax.parse(text))
         if shutil.which("mlir-opt-22"):
             tool("mlir-opt-22", text=text)

@@ -1,6 +1,7 @@
 """`sparsum run`: compiles and runs an MLIR program."""
 
 import argparse
+import gc
 import signal
 import sys
 from typing import Any
@@ -33,14 +34,20 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from sparsum import mlir
-    from sparsum.mlir import plugins
-    from sparsum.mlir.run.printing import number
-
-    for path in arguments.plugin:
-        plugins.load(path)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    module = mlir.compile(*read_text(arguments.file))
+    # Dialects and the module last until the exit, so looking for garbage among them is waste.
+    gc.disable()
+    try:
+        from sparsum import mlir
+        from sparsum.mlir import plugins
+        from sparsum.mlir.run.printing import number
+
+        for path in arguments.plugin:
+            plugins.load(path)
+        module = mlir.compile(*read_text(arguments.file))
+    finally:
+        gc.freeze()
+        gc.enable()
     # A compiled loop never returns to Python to see an interrupt, so it must end the process.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:

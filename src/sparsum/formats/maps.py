@@ -83,6 +83,7 @@ class Link:
     step: int
     window: str
     offset: str
+    clipped: bool = False  # Whether `source` can leave its extent. Such points are skipped.
 
     @property
     def members(self) -> tuple[str, str, str]:

@@ -79,7 +79,8 @@ class Scope:
         for deduction in self.nest.space.deductions(self.coordinates):
             index, first = deduction.variable, deduction.sources[0]
             value = known[index] = ir.let(str(index), deduction.value(known, self.extents))
-            solved = deduction.link is not None and index != deduction.link.source
+            link = deduction.link
+            solved = link is not None and (link.clipped or index != link.source)
             if trimmed not in deduction.sources and (
                 solved
                 or isinstance(first, Difference)

@@ -14,6 +14,14 @@ import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
 from xdsl.ir import Attribute, Operation
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineSymExpr,
+)
+from xdsl.ir.affine import AffineBinaryOpKind as Kind
 from xdsl.utils.type import get_element_type_or_self
 
 from sparsum import loops as ir
@@ -22,6 +30,7 @@ from sparsum.loops import complex as cx
 from sparsum.loops.complex import library
 from sparsum.loops.evaluate import evaluate as evaluate_loops
 from sparsum.mlir import types
+from sparsum.mlir.syntax.dialects.arithmetic import ROUNDING_MODES
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 
@@ -77,6 +86,33 @@ def constant(attribute: Attribute, type: Attribute) -> ir.Expr:
     assert isinstance(attribute, builtin.FloatAttr)
     with np.errstate(over="ignore"):
         return ir.const(attribute.value.data, dtype)
+
+
+def affine(
+    expr: AffineExpr,
+    dims: Any,
+    symbols: Any = (),
+    index: Callable[[Any], Any] = lambda x: ir.let("affine", ir.cast(x, INT64)),
+    require: Callable[[Any, str], None] = lambda *_: None,
+) -> Any:
+    """Its value, on traced values or on NumPy's. `index` makes an index of a number."""
+    match expr:
+        case AffineConstantExpr(value):
+            return index(value)
+        case AffineDimExpr(position):
+            return dims[position]
+        case AffineSymExpr(position):
+            return symbols[position]
+    assert isinstance(expr, AffineBinaryOpExpr)
+    a, b = (affine(side, dims, symbols, index, require) for side in (expr.lhs, expr.rhs))
+    if expr.kind in (Kind.Add, Kind.Mul):
+        return index(a + b if expr.kind is Kind.Add else a * b)
+    require(b > 0, "an affine expression divides by a number that is not positive")
+    # NumPy's remainder takes the divisor's sign, and a trace's the dividend's.
+    remainder = index((a % b + b) % b)
+    if expr.kind is Kind.Mod:
+        return remainder
+    return index((a - remainder) // b + index((remainder != 0) & (expr.kind is Kind.CeilDiv)))
 
 
 # Types
@@ -139,23 +175,49 @@ def _reading(view: Callable[[ir.Expr, int], ir.Expr], function: Callable[..., ir
 _as_signed, _as_unsigned = partial(_reading, _signed), partial(_reading, _unsigned)
 
 
-def _bitcast(op: Operation, x: ir.Expr) -> ir.Expr:
-    (source,), (target,) = op.operand_types, op.result_types
+def _bits(x: ir.Expr, type: Attribute) -> ir.Expr:
     if x.dtype.kind == "c":
         real, imaginary = (ir.cast(ir.bitcast(p, np.uint32), UINT64) for p in cx.parts(x))
-        x = real | imaginary << 32
-    elif isinstance(element := types.element_of(source), ElementType) and x.dtype.kind == "f":
-        x = code_of(element, x)
-    elif x.dtype.kind == "f":
-        x = ir.bitcast(x, f"u{x.dtype.itemsize}")
-    dtype, element = dtype_of(target), types.element_of(target)
+        return real | imaginary << 32
+    if x.dtype.kind != "f":
+        return x
+    if isinstance(element := types.element_of(type), ElementType):
+        return code_of(element, x)
+    return ir.bitcast(x, f"u{x.dtype.itemsize}")
+
+
+def _from_bits(x: ir.Expr, type: Attribute) -> ir.Expr:
+    dtype, element = dtype_of(type), types.element_of(type)
     if dtype.kind == "c":
         return cx.make(*(ir.bitcast(ir.cast(x >> n, np.uint32), np.float32) for n in (0, 32)))
     if dtype.kind != "f":
-        return _fit(x, target)
+        return _fit(x, type)
     if isinstance(element, ElementType):
         return element.decode(ir.let("code", ir.cast(x, np.uint32) & 2**element.bits - 1))
     return ir.bitcast(x, dtype)
+
+
+def _bitcast(op: Operation, x: ir.Expr) -> ir.Expr:
+    return _from_bits(_bits(x, op.operand_types[0]), op.result_types[0])
+
+
+def _truncate(op: Operation, x: ir.Expr) -> ir.Expr:
+    """Other modes choose between the nearest float and its neighbour, whose bits differ by one."""
+    type, mode = op.result_types[0], op.properties.get("roundingmode")
+    near = ir.let("near", _fit(x, type))
+    if not isinstance(mode, builtin.IntegerAttr) or not mode.value.data:
+        return near
+    bits = ir.let("bits", _bits(near, type))
+    bits = ir.let("bits", bits - ir.cast(~(abs(near) <= abs(x)), bits.dtype))
+    inner, outer = (ir.let("side", _from_bits(bits + n, type)) for n in (0, 1))
+    outer = ir.let("outer", ir.select(abs(outer) < abs(x), inner, outer))  # The type saturates.
+    rounded = {
+        "downward": ir.select(x < 0, outer, inner),
+        "upward": ir.select(x > 0, outer, inner),
+        "toward_zero": inner,
+        "to_nearest_away": ir.select(x - inner == outer - x, outer, near),
+    }[ROUNDING_MODES[mode.value.data]]
+    return ir.select((near == x) | (x != x), near, rounded)
 
 
 def _to_integer(dtype: DType) -> Rule:
@@ -240,14 +302,16 @@ def _float_power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
 _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
-def _predicate(op: Operation, names: Sequence[str]) -> str:
+def predicate(op: Operation) -> str:
+    """That of `arith.cmpf` or `arith.cmpi`, by its name."""
+    names = CMPF_COMPARISON_OPERATIONS if op.name == "arith.cmpf" else CMPI_COMPARISON_OPERATIONS
     number = op.properties["predicate"]
     assert isinstance(number, builtin.IntegerAttr)
     return names[number.value.data]
 
 
 def _compare_integers(op: Operation, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    name = _predicate(op, CMPI_COMPARISON_OPERATIONS)
+    name = predicate(op)
     rule = _reading(_unsigned if name[0] == "u" else _signed, _RELATIONS[name[-2:]])
     result = rule(op, a, b)
     assert isinstance(result, ir.Expr)
@@ -255,7 +319,7 @@ def _compare_integers(op: Operation, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def _compare_floats(op: Operation, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    name = _predicate(op, CMPF_COMPARISON_OPERATIONS)
+    name = predicate(op)
     unordered = (a != a) | (b != b)
     special = {"false": ir.FALSE, "true": ir.TRUE, "ord": ~unordered, "uno": unordered}
     if name in special:
@@ -326,7 +390,7 @@ _RULES: dict[str, Rule] = {
     "arith.cmpf": _compare_floats,
     "arith.select": lambda _, *args: ir.select(*args),
     "arith.extf": lambda op, x: ir.cast(x, dtype_of(op.result_types[0])),
-    "arith.truncf": _plain(_identity),
+    "arith.truncf": _truncate,
     **{f"arith.{name}": _as_signed(_identity) for name in ("extsi", "trunci", "index_cast")},
     **{f"arith.{name}": _as_unsigned(_identity) for name in ("extui", "index_castui")},
     "arith.sitofp": _as_signed(_identity),

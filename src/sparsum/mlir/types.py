@@ -20,7 +20,7 @@ from sparsum.mlir.syntax.encoding import Encoding, LevelType, encoding_of
 from sparsum.runtime.memory import ensure_room
 from sparsum.scalar.dtypes import Array
 
-__all__ = ["array_of", "element_of", "encoding_of", "entries_of", "format_of"]
+__all__ = ["array_of", "element_of", "encoding_of", "entries_of", "format_of", "is_zero_splat"]
 
 _DTYPES = {
     "i1": "bool",
@@ -102,6 +102,10 @@ def array_of(attr: Attribute) -> Array:
             shape, values = attr.type.get_shape(), _values(attr)
             return np.broadcast_to(values.reshape(() if values.size == 1 else shape), shape)
     raise UnsupportedTypeError(f"{attr.name} attributes cannot be computed with")
+
+
+def is_zero_splat(array: Array) -> bool:
+    return not any(array.strides) and not any(array.flat[:1].tobytes())
 
 
 def entries_of(attr: SparseElements) -> tuple[Array, Array]:

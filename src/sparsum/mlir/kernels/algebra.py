@@ -7,8 +7,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
-from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Attribute, Block, Operation
 
 from sparsum import loops as ir
@@ -143,14 +141,9 @@ def of_region(block: Block, combine: Callable[[Term, Term], Term]) -> Monoid | N
 
 
 def _extremum(compare: Operation, select: Operation) -> str | None:
-    names = {"arith.cmpf": CMPF_COMPARISON_OPERATIONS, "arith.cmpi": CMPI_COMPARISON_OPERATIONS}
     if select.name != "arith.select" or select.operands[0].owner is not compare:
         return None
-    if compare.name not in names or not isinstance(
-        n := compare.properties["predicate"], IntegerAttr
-    ):
-        return None
-    predicate = names[compare.name][n.value.data]
+    predicate = scalars.predicate(compare) if compare.name in ("arith.cmpf", "arith.cmpi") else ""
     if predicate[1:] not in ("lt", "le", "gt", "ge"):
         return None
     least = (predicate[1] == "l") == (select.operands[1] is compare.operands[0])

@@ -16,7 +16,7 @@ from xdsl.utils.type import get_element_type_or_self
 from sparsum import loops as ir
 from sparsum.eager.operations import DENSE
 from sparsum.formats.format import Format
-from sparsum.graph.nodes import Pattern
+from sparsum.graph.nodes import Pattern, total
 from sparsum.mlir import scalars, types
 from sparsum.mlir.kernels import indexing, terms
 from sparsum.mlir.kernels.stages import Source, Stages
@@ -24,8 +24,9 @@ from sparsum.mlir.kernels.terms import Term
 from sparsum.mlir.syntax import error_at
 from sparsum.scalar.dtypes import BOOL, INDEX
 
-# The attribute of a cast that stands where fusion removed a tensor. It is "dense" or "sparse".
+# The attribute of a cast that stands where fusion removed a tensor. It is a key of `_HOLDS`.
 FUSED = "sparsum.fused"
+_HOLDS = {'"dense"': terms.everywhere, '"sparse"': terms.stored, '"nonzero"': terms.nonzero}
 
 _MOST_OPERATIONS, _DEEPEST = 5000, 32
 
@@ -36,6 +37,17 @@ def format_of(type: Attribute) -> Format:
 
 def is_sparse(value: SSAValue) -> bool:
     return not format_of(value.type).is_dense
+
+
+def drops_zeros(op: indexing.Structured, number: int = -1) -> bool:
+    """Whether this operand is a sparse result made of dense tensors alone, as by `convert`."""
+    is_read = op.operands[number] in read_by(op)
+    from_dense = not any(types.encoding_of(value.type) for value in op.inputs)
+    return is_sparse(op.operands[number]) and from_dense and not is_read
+
+
+def read_by(op: indexing.Structured) -> list[SSAValue]:
+    return [value for value, arg in zip(op.operands, op.body.block.args, strict=False) if arg.uses]
 
 
 class Body:
@@ -55,9 +67,15 @@ class Body:
         if isinstance(get_element_type_or_self(value.type), ShapedType):
             raise error_at(self.loops.op, "a kernel cannot compute on a tensor of vectors")
         dtype = scalars.dtype_of(value.type)
-        indices = () if value in self.splats else self.loops.subscripts(number)
-        if indices is not None:
-            return terms.leaf(self.stages.access(value, indices, dtype), is_sparse(value))
+        found = ((), []) if value in self.splats else self.loops.subscripts(number)
+        if found is not None and (is_sparse(value) or not found[1]):
+            access = self.stages.access(value, found[0], dtype)
+            if not found[1]:
+                return terms.leaf(access, is_sparse(value))
+            # A sparse copy gets an axis for each loop. One choice of remainders fits each point.
+            loops = [self.loops.indices[n] for n in sorted(self.loops.maps[number].used_dims())]
+            copy = self.stages.stage(loops, total(access, found[1]), Format("csf"))
+            return self.stages.read(copy)
         at = [self.affine(expr) for expr in self.loops.maps[number].results]
         element = self.stages.gather(self._dense(value, False), at, dtype)
         if not is_sparse(value):
@@ -78,7 +96,7 @@ class Body:
         loops = sorted(expr.used_dims())
         counters = (self.stages.counter(self.loops.indices[loop]) for loop in loops)
         return terms.formula(
-            INDEX, lambda *at: indexing.traced(expr, dict(zip(loops, at, strict=True))), *counters
+            INDEX, lambda *at: scalars.affine(expr, dict(zip(loops, at, strict=True))), *counters
         )
 
     def term(self, value: SSAValue) -> Term:
@@ -152,8 +170,7 @@ class Body:
     def _cast(self, op: Operation, *args: Term) -> list[Term]:
         if FUSED not in op.attributes:
             raise error_at(op, f"{op.name} is not supported in the body of a kernel")
-        hold = terms.everywhere if str(op.attributes[FUSED]) == '"dense"' else terms.stored
-        return [hold(arg) for arg in args]
+        return list(map(_HOLDS[str(op.attributes[FUSED])], args))
 
     def _arm(self, region: Region, *args: Term) -> Term | None:
         """What a region yields where its arguments are present, or None if it is empty."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
 from sparsum.eager import arithmetic, conversions, dispatch
@@ -18,9 +19,10 @@ from sparsum.formats.format import Format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
+from sparsum.lazy import tape
 from sparsum.mlir.kernels.indexing import Loops, Shapes, Structured
 from sparsum.mlir.kernels.recipe import Recipe
-from sparsum.mlir.kernels.stages import Counter, Literal, Source, Stage, Volume
+from sparsum.mlir.kernels.stages import Literal, Source, Stage, Volume
 from sparsum.mlir.syntax import error_at
 from sparsum.mlir.types import encoding_of
 from sparsum.scalar.dtypes import INDEX
@@ -28,6 +30,7 @@ from sparsum.scalar.dtypes import INDEX
 Values = Callable[[SSAValue], Any]
 
 _WORTH_BLAS = 1024  # The elements in each operand.
+_MAKERS = ("arith.constant", "bufferization.alloc_tensor", "tensor.empty", "tensor.splat")
 _COUNTER = Broadcast(Steps(np.array([0, 1], INDEX), 1), (1,), (0,))
 
 
@@ -75,14 +78,39 @@ class _Kernel:
         return []
 
     def _is_zero(self, out: SSAValue, data: Content) -> bool:
-        if isinstance(data, Storage):
-            return not data.counts[-1]
-        array = data.base if isinstance(data, Broadcast) else data
-        if out not in self.reductions or not isinstance(array, np.ndarray):
+        if not isinstance(data, Storage) and out not in self.reductions:
             return False
-        if any(array.flat[0].tobytes()):
-            return False
-        return not np.count_nonzero(array.ravel("K").view(np.uint8))
+        is_zero = _holds_nothing(data)
+        if not _is_fixed(out):
+            tape.call(partial(_expect, is_zero), data)
+        return is_zero
+
+
+def _holds_nothing(data: Content) -> bool:
+    if isinstance(data, Storage):
+        return not data.counts[-1]
+    array = base_of(data)
+    if not isinstance(array, np.ndarray) or any(array.flat[0].tobytes()):
+        return False
+    return not np.count_nonzero(array.ravel("K").view(np.uint8))
+
+
+def _expect(is_zero: bool, data: Content) -> Content:
+    """Stops a tape whose kernels were chosen for other `outs`."""
+    if _holds_nothing(data) != is_zero:
+        raise ValueError
+    return data
+
+
+def _is_fixed(value: SSAValue) -> bool:
+    """Whether it follows from shapes and scalars alone, and so is a constant to a tape."""
+    if not isinstance(value.type, TensorType):
+        return True
+    if not isinstance(op := value.owner, Operation):
+        return False
+    if op.name == "linalg.fill":
+        return encoding_of(value.type) is None
+    return op.name in _MAKERS and not any(isinstance(t, TensorType) for t in op.operand_types)
 
 
 def _is_splat(data: Any) -> bool:
@@ -125,25 +153,36 @@ class _Call:
         if stage.is_given:
             return np.array(operands[0], numpy_type(stage.element))
         if stage.subscripts and all(_is_large_array(operand) for operand in operands):
-            return arithmetic.einsum(stage.subscripts, operands, None, None)
-        return dispatch.run(_request, operands, stage, self.loops, self.shapes)
+            return tape.call(partial(_with_blas, stage.subscripts), *operands)
+        return tape.call(dispatch.prepared(_request, stage, self.loops, self.shapes), *operands)
 
     def operand(self, source: Source) -> Content:
+        if isinstance(source, Stage):
+            if source not in self.computed:
+                self.computed[source] = self.compute(source)
+            return self.computed[source]
         if isinstance(source, SSAValue):
-            data = self.given[source] if source in self.given else self.values(source)
-            if isinstance(data, Broadcast):
-                return data.base if source in self.splats else conversions.dense(data, data.dtype)  # type: ignore[return-value]
-            return data if isinstance(data, Storage) else np.asarray(data)
-        if isinstance(source, Literal):
-            return source.array
-        if isinstance(source, Counter):
-            return _COUNTER
+            data = self._value(source)
+            if not _is_fixed(source):
+                return data
+            # A writable array may also be a result, which the caller is free to change.
+            is_writable = isinstance(data, np.ndarray) and data.flags.writeable
+            return tape.constant(_copy(data) if is_writable else data)
         if isinstance(source, Volume):
             volume = math.prod(self.loops.extents[index](self.shapes) for index in source.indices)
-            return np.array(min(volume, 2**63 - 1))
-        if source not in self.computed:
-            self.computed[source] = self.compute(source)
-        return self.computed[source]
+            return tape.constant(np.array(min(volume, 2**63 - 1)))
+        return tape.constant(source.array if isinstance(source, Literal) else _COUNTER)
+
+    def _value(self, source: SSAValue) -> Content:
+        data = self.given[source] if source in self.given else self.values(source)
+        if isinstance(data, Broadcast):
+            return data.base if source in self.splats else conversions.dense(data, data.dtype)  # type: ignore[return-value]
+        return data if isinstance(data, Storage) else np.asarray(data)
+
+
+@np.errstate(all="ignore")
+def _with_blas(subscripts: str, *operands: Content) -> Content:
+    return arithmetic.einsum(subscripts, operands, None, None)
 
 
 def _shape(stage: Stage, loops: Loops, shapes: Shapes) -> tuple[int, ...]:

@@ -23,9 +23,10 @@ from xdsl.rewriter import Rewriter
 from xdsl.utils.type import get_element_type_or_self
 
 from sparsum.mlir import scalars
-from sparsum.mlir.kernels.body import FUSED, format_of
+from sparsum.mlir.kernels.body import FUSED, drops_zeros, format_of, is_sparse, read_by
 from sparsum.mlir.kernels.indexing import Structured
 from sparsum.mlir.syntax import operation
+from sparsum.mlir.types import encoding_of
 
 # Past this many operations or operands in one kernel, a result is stored after all.
 _LARGEST_BODY, _MOST_OPERANDS = 256, 48
@@ -123,10 +124,6 @@ def _empty_like(tensor: SSAValue, type: Attribute, before: Operation) -> SSAValu
     return made[-1].results[0]
 
 
-def _releases(value: SSAValue) -> list[Operation]:
-    return [u.operation for u in value.uses if u.operation.name == "bufferization.dealloc_tensor"]
-
-
 def _can_fuse(value: SSAValue, reader: Structured) -> bool:
     """Whether `reader` alone reads each element, once, of what an elementwise operation makes."""
     maker, format = value.owner, format_of(value.type)
@@ -137,19 +134,16 @@ def _can_fuse(value: SSAValue, reader: Structured) -> bool:
     maps = {map for map, own in zip(_maps(reader), reader.operands, strict=True) if own is value}
     inner = list(maker.body.walk())
     return (
-        {use.operation for use in value.uses} <= {reader, *_releases(value)}
+        {use.operation for use in value.uses} == {reader}
         and len(maps) == 1
         and _is_permutation(*maps)
         and (format.is_dense or format.holds_any_pattern)
-        and any(isinstance(own.type, TensorType) for own in _read(maker))
+        and any(isinstance(own.type, TensorType) for own in read_by(maker))
+        and not (drops_zeros(reader) and any(map(encoding_of, maker.operand_types)))
         and not any(map(_depends_on_its_place, (*inner, *_between(maker, reader))))
         and len(inner) + len(reader.body.block.ops) <= _LARGEST_BODY
-        and len(_read(maker)) + len(_read(reader)) <= _MOST_OPERANDS
+        and len(read_by(maker)) + len(read_by(reader)) <= _MOST_OPERANDS
     )
-
-
-def _read(op: Structured) -> list[SSAValue]:
-    return [value for value, arg in zip(op.operands, op.body.block.args, strict=False) if arg.uses]
 
 
 def _between(first: Operation, last: Operation) -> Iterator[Operation]:
@@ -188,7 +182,8 @@ def _fused(value: SSAValue, reader: Structured) -> Operation:
             (new,) = loops[old.value.data].used_dims()
             op.properties["dim"] = IntegerAttr(new, old.type)
     held = UnrealizedConversionCastOp.get(end.operands, end.operand_types)
-    held.attributes[FUSED] = StringAttr("dense" if format_of(value.type).is_dense else "sparse")
+    kind = "nonzero" if drops_zeros(maker) else "sparse" if is_sparse(value) else "dense"
+    held.attributes[FUSED] = StringAttr(kind)
     Rewriter.replace_op(end, held, [])
     given[value, through] = held.results[0]
     args = [given[pair] for pair in mine[: len(reader.inputs)]]
@@ -196,8 +191,7 @@ def _fused(value: SSAValue, reader: Structured) -> Operation:
 
     maps, iterators = [map for _, map in (*ins, *outs)], reader.get_iterator_types().data
     fused = _generic(reader, [own for own, _ in ins], reader.outputs, maps, iterators, block)
-    for op in (*_releases(value), maker):
-        Rewriter.erase_op(op)
+    Rewriter.erase_op(maker)
     return fused
 
 

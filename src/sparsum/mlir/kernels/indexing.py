@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
 
-from sparsum import loops as ir
 from sparsum.eager import subscripts
 from sparsum.formats.maps import Link
 from sparsum.graph.nodes import PINNED, Index
@@ -22,14 +20,27 @@ Structured: TypeAlias = LinalgStructuredOperation
 Shapes: TypeAlias = Sequence[Sequence[Any]]
 
 
-class Linear(NamedTuple):
-    """`constant` plus each loop times its item of `steps`."""
+class Digit(NamedTuple):
+    """The quotient, or else the remainder, of a loop plus `shift` over `divisor`."""
 
-    steps: dict[int, int]
+    loop: int
+    shift: int
+    divisor: int
+    is_remainder: bool
+
+
+class Linear(NamedTuple):
+    """`constant` plus each loop or digit times its item of `steps`."""
+
+    steps: dict[Any, int]
     constant: int
 
+    @property
+    def has_digits(self) -> bool:
+        return any(isinstance(term, Digit) for term in self.steps)
+
     def span(self, extents: Sequence[int]) -> tuple[int, int]:
-        """The least and the greatest value."""
+        """The least and the greatest value, if it has no digits."""
         ends = [step * (extents[loop] - 1) for loop, step in self.steps.items()]
         least, most = (sum(pick(end, 0) for end in ends) for pick in (min, max))
         return self.constant + least, self.constant + most
@@ -47,32 +58,20 @@ def linear(expr: AffineExpr) -> Linear | None:
     if expr.kind is Kind.Add:
         steps = {loop: a.steps.get(loop, 0) + b.steps.get(loop, 0) for loop in a.steps | b.steps}
         return Linear(steps, a.constant + b.constant)
-    if expr.kind is not Kind.Mul or (a.steps and b.steps):
+    if expr.kind is not Kind.Mul:
+        return None if b.steps else _digit(a, expr.kind, b.constant)
+    if a.steps and b.steps:
         return None
     steps, factor = (a.steps, b.constant) if a.steps else (b.steps, a.constant)
     return Linear({loop: step * factor for loop, step in steps.items()}, a.constant * b.constant)
 
 
-def _floor(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    return a // b - ir.cast(a % b < 0, a.dtype)
-
-
-_TRACED: dict[Kind, Callable[[ir.Expr, ir.Expr], ir.Expr]] = {
-    Kind.Add: operator.add,
-    Kind.Mul: operator.mul,
-    Kind.FloorDiv: _floor,
-    Kind.CeilDiv: lambda a, b: -_floor(-a, b),
-    Kind.Mod: lambda a, b: a - _floor(a, b) * b,
-}
-
-
-def traced(expr: AffineExpr, loops: Mapping[int, ir.Expr]) -> ir.Expr:
-    if isinstance(expr, AffineDimExpr):
-        return loops[expr.position]
-    if isinstance(expr, AffineConstantExpr):
-        return ir.const(expr.value)
-    assert isinstance(expr, AffineBinaryOpExpr)
-    return ir.let("affine", _TRACED[expr.kind](traced(expr.lhs, loops), traced(expr.rhs, loops)))
+def _digit(form: Linear, kind: Kind, divisor: int) -> Linear | None:
+    if [*form.steps.values()] != [1] or form.has_digits or divisor < 1:
+        return None
+    whole, shift = divmod(form.constant + (divisor - 1) * (kind is Kind.CeilDiv), divisor)
+    digit = Digit(next(iter(form.steps)), shift, divisor, kind is Kind.Mod)
+    return Linear({digit: 1}, 0 if digit.is_remainder else whole)
 
 
 class Loops:
@@ -102,26 +101,44 @@ class Loops:
         self.extents[index] = lambda shapes: shapes[number][axis]
         return index
 
-    def subscripts(self, number: int) -> tuple[Index, ...] | None:
-        """The indices of an operand, or None if links cannot express its map."""
+    def subscripts(self, number: int) -> tuple[tuple[Index, ...], list[Index]] | None:
+        """The indices of an operand, or None if links cannot express its map. With them come the
+        remainders of its digits, which only loops of their own can find."""
         forms = [linear(expr) for expr in self.maps[number].results]
         usable = [f for f in forms if f and sum(step < 0 for step in f.steps.values()) < 2]
-        if len(usable) < len(forms):
-            return None
-        return tuple(self._linked(form, number, axis) for axis, form in enumerate(usable))
+        terms = [term for form in usable for term in form.steps]
+        cuts: set[Any] = {term[:3] if isinstance(term, Digit) else (term,) for term in terms}
+        if len(usable) < len(forms) or len({cut[0] for cut in cuts}) < len(cuts):
+            return None  # Each loop has to be whole, or else cut in just one way.
+        remainders = [self._index(Digit._make((*cut, True))) for cut in sorted(cuts) if cut[1:]]
+        indices = tuple(self._linked(form, number, axis) for axis, form in enumerate(usable))
+        return indices, remainders
+
+    def _index(self, term: int | Digit) -> Index:
+        if not isinstance(term, Digit):
+            return self.indices[term]
+        whole, (_, shift, divisor, _) = self.indices[term.loop], term
+        quotient, remainder = (f"{whole}_{shift}{word}{divisor}" for word in ("div", "mod"))
+        count = self.extents[whole]
+        self.extents[quotient] = lambda shapes: (count(shapes) + shift + divisor - 1) // divisor
+        self.extents[remainder] = lambda _: divisor
+        link = Link(whole, quotient, divisor, remainder, f"{quotient}_start", clipped=True)
+        self.links[quotient] = self.links[remainder] = link
+        self.extents[link.offset] = lambda _: -shift
+        return remainder if term.is_remainder else quotient
 
     def _linked(self, form: Linear, number: int, axis: int) -> Index:
         """A link adds one scaled index to another, so a longer sum takes a chain of them."""
-        terms = [(step, self.indices[loop]) for loop, step in form.steps.items() if step]
+        terms = [(step, self._index(term)) for term, step in form.steps.items() if step]
         terms.sort(key=lambda term: (term[0] < 0, term[0]))
-        if [step for step, _ in terms] == [1] and not form.constant:
+        if [step for step, _ in terms] == [1] and not (form.constant or form.has_digits):
             return terms[0][1]
         window = terms.pop(0)[1] if len(terms) > 1 and terms[0][0] == 1 else PINNED
         *inner, (step, index) = terms or [(1, PINNED)]
         for inner_step, inner_index in inner:
             window = self._partial_sum(inner_step, inner_index, window)
         source = self.along(f"at{number}_{axis}", number, axis)
-        return self._link(source, form.constant, step, index, window)
+        return self._link(source, form.constant, step, index, window, form.has_digits)
 
     def _partial_sum(self, step: int, index: Index, window: Index) -> Index:
         source = f"{window}_{step}{index}"
@@ -129,17 +146,32 @@ class Loops:
         self.extents[source] = lambda shapes: step * (count(shapes) - 1) + width(shapes)
         return self._link(source, 0, step, index, window)
 
-    def _link(self, source: Index, start: int, step: int, index: Index, window: Index) -> Index:
-        self.links[source] = link = Link(source, index, step, window, f"{source}_start")
+    def _link(
+        self,
+        source: Index,
+        start: int,
+        step: int,
+        index: Index,
+        window: Index,
+        clipped: bool = False,
+    ) -> Index:
+        self.links[source] = link = Link(source, index, step, window, f"{source}_start", clipped)
         self.extents[link.offset] = lambda _: start
         return source
 
     def links_of(self, indices: Sequence[Index]) -> tuple[Link, ...]:
         """The links on which these indices depend."""
-        own = [self.links[index] for index in indices if index in self.links]
-        return tuple(
-            dict.fromkeys(k for link in own for k in (*self.links_of([link.window]), link))
-        )
+        found: dict[Link, None] = {}
+
+        def visit(index: Index) -> None:
+            if link := self.links.get(index):
+                for member in (link.index, link.window) if index == link.source else ():
+                    visit(member)
+                found[link] = None
+
+        for index in indices:
+            visit(index)
+        return tuple(found)
 
     def check(self, shapes: Shapes) -> bool:
         """Whether the loops run at all. It raises if they would leave an operand."""
@@ -149,7 +181,7 @@ class Loops:
             if isinstance(expr, AffineDimExpr) and size != extents[expr.position]:
                 extent = extents[expr.position]
                 raise error_at(self.op, f"{place} has size {size}, but {expr} goes to {extent}")
-            if all(extents) and (form := linear(expr)):
+            if all(extents) and (form := linear(expr)) and not form.has_digits:
                 least, most = form.span(extents)
                 if least < 0 or most >= size:
                     reach = f"{expr} reaches {least if least < 0 else most}"

@@ -17,7 +17,7 @@ from sparsum.graph.nodes import Carried, Index, Node
 from sparsum.mlir import scalars, types
 from sparsum.mlir.kernels import algebra, terms
 from sparsum.mlir.kernels.algebra import Monoid
-from sparsum.mlir.kernels.body import Body, format_of
+from sparsum.mlir.kernels.body import Body, drops_zeros, format_of
 from sparsum.mlir.kernels.indexing import Loops, Structured
 from sparsum.mlir.kernels.stages import Stage, Stages, Volume
 from sparsum.mlir.kernels.terms import Term
@@ -70,6 +70,7 @@ class _Output:
         value, self.map = loops.op.operands[number], loops.maps[number]
         self.type, self.format = get_element_type_or_self(value.type), format_of(value.type)
         self.is_zero, dtype = value in recipe.zeros, scalars.dtype_of(value.type)
+        self.drops_zeros = drops_zeros(loops.op, number)
         self.indices: list[Index] = []
         self.hits: list[Term] = []
         for axis, expr in enumerate(self.map.results):
@@ -92,6 +93,8 @@ class _Output:
         if self.step in self.body.folds and len(coupled) == 1 and (custom := self._custom()):
             return custom
         found = algebra.split(self.step, self.old, self.type) if len(coupled) == 1 else None
+        if not self.folds and self.drops_zeros:
+            return self._elementwise(terms.nonzero(self.step))
         if not self.folds:
             adds_to_nothing = (
                 found and found[0].identity == 0 and self.is_zero and self.start.is_sparse

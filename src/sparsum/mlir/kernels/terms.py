@@ -141,6 +141,13 @@ def filtered(term: Term, condition: Term) -> Term:
     return restricted(term, (term, holds), True)
 
 
+def nonzero(term: Term) -> Term:
+    """`term` where it is not zero."""
+    if term.is_literal:
+        return stored(term if term.fill != 0 else literal(0, term.dtype))
+    return filtered(term, formula(BOOL, lambda value: value != 0, term))
+
+
 def _joined(supports: Sequence[Support], intersects: bool) -> tuple[Support, bool]:
     """Their intersection or union, and whether it is that rather than a simpler bound."""
     if any(support is (not intersects) for support in supports):

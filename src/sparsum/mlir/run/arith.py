@@ -5,20 +5,12 @@ from functools import reduce
 import numpy as np
 from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Operation
-from xdsl.ir.affine import (
-    AffineBinaryOpExpr,
-    AffineBinaryOpKind,
-    AffineConstantExpr,
-    AffineDimExpr,
-    AffineExpr,
-    AffineSymExpr,
-)
 
 from sparsum.eager import conversions
 from sparsum.eager.operands import Broadcast
 from sparsum.mlir import kernels, scalars, types
 from sparsum.mlir.run import host, sparse
-from sparsum.mlir.run.attributes import attribute, format_of, is_tensor, setting
+from sparsum.mlir.run.attributes import attribute, format_of, is_tensor, setting, split
 from sparsum.mlir.run.machine import Machine, Value, Values, handles, unsupported
 from sparsum.scalar.dtypes import Array
 
@@ -80,29 +72,9 @@ def _as_splat(value: Value) -> Value:
     return Broadcast(value.flat[:1].reshape(()), value.shape, ())
 
 
-def affine(m: Machine, expression: AffineExpr, dims: Values, symbols: Values = ()) -> Value:
-    match expression:
-        case AffineConstantExpr(value):
-            return m.convert(value)
-        case AffineDimExpr(position):
-            return dims[position]
-        case AffineSymExpr(position):
-            return symbols[position]
-    assert isinstance(expression, AffineBinaryOpExpr)
-    a, b = (affine(m, side, dims, symbols) for side in (expression.lhs, expression.rhs))
-    if expression.kind in (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul):
-        return m.convert(a + b if expression.kind is AffineBinaryOpKind.Add else a * b)
-    m.require(b > 0, "an affine expression divides by a number that is not positive")
-    # The host's remainder takes the divisor's sign, and a trace's the dividend's.
-    remainder = m.convert((a % b + b) % b)
-    if expression.kind is AffineBinaryOpKind.Mod:
-        return remainder
-    rounds_up = expression.kind is AffineBinaryOpKind.CeilDiv
-    return m.convert((a - remainder) // b + m.convert((remainder != 0) & rounds_up))
-
-
 @handles("affine.apply", "affine.min", "affine.max", traceable=True)
 def _apply(m: Machine, op: Operation, *args: Value) -> Value:
     map = setting(op, "map")
-    results = (affine(m, e, args[: map.num_dims], args[map.num_dims :]) for e in map.results)
+    dims, symbols = split(args, map.num_dims)
+    results = (scalars.affine(e, dims, symbols, m.convert, m.require) for e in map.results)
     return reduce(np.minimum if op.name == "affine.min" else np.maximum, results)

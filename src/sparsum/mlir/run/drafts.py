@@ -20,6 +20,7 @@ from sparsum.elements.element import Element, compute_type
 from sparsum.formats.format import Format
 from sparsum.mlir.run import entries, layout
 from sparsum.mlir.run.attributes import is_memref, is_tensor
+from sparsum.mlir.types import is_zero_splat
 from sparsum.runtime import memory
 from sparsum.runtime.calls import Result
 from sparsum.scalar.dtypes import INDEX, Array
@@ -30,8 +31,16 @@ class Draft:
     content: Any  # A writable buffer if it `is_dense`, and otherwise `Insertions`.
     is_dense: bool = True
 
-    def finished(self) -> Any:
-        return self.content if self.is_dense else self.content.assemble()
+    @property
+    def shape(self) -> Any:
+        return self.content.shape
+
+
+def finished(value: Any) -> Any:
+    """A draft as an ordinary tensor, and any other value as it is."""
+    if not isinstance(value, Draft):
+        return value
+    return value.content if value.is_dense else value.content.assemble()
 
 
 class Insertions:
@@ -91,7 +100,7 @@ def _grown(array: Array, count: int, capacity: int) -> Array:
 
 def copy(array: Array) -> Array:
     """A writable copy in row-major order."""
-    zero = not any(array.strides) and not any(array.flat[:1].tobytes())
+    zero = is_zero_splat(array)
     packed = memory.allocate(array.shape, array.dtype, zero, "a tensor")
     if not zero:
         packed[...] = array

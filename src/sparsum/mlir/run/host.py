@@ -79,8 +79,7 @@ class Host(Machine):
         """Calls a function from outside."""
         try:
             with np.errstate(all="ignore"):
-                results = self.call(function, args)
-                return [r.finished() if isinstance(r, Draft) else r for r in results]
+                return list(map(drafts.finished, self.call(function, args)))
         except FAULTS as error:
             raise located(self.op, error) from error.__cause__
         except RecursionError:
@@ -96,7 +95,7 @@ class Host(Machine):
         return step.handler(self, step.op, *args)
 
     def share(self, value: SSAValue, draft: Draft) -> Value:
-        self.frame[value] = draft.finished()
+        self.frame[value] = drafts.finished(draft)
         return self.frame[value]
 
     def forget(self, value: SSAValue) -> None:

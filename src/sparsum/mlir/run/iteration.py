@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Operation
 from sparsum.mlir.run import layout, sparse
 from sparsum.mlir.run.attributes import format_of, rank_of, setting, split
 from sparsum.mlir.run.layout import Tier, Tree
-from sparsum.mlir.run.machine import Machine, Value, Values, handles, unsupported
+from sparsum.mlir.run.machine import Machine, Value, Values, handles
 
 _END = np.int64(2**63 - 1)
 
@@ -202,14 +202,34 @@ def _coiterate(m: Machine, op: Operation, *args: Value) -> Values:
 
 
 def _run_coiterate(m: Machine, op: Operation, *args: Value) -> Values:
-    """At each coordinate, runs the case with the most iterators, of those that all have it."""
+    """At each point, runs the case with the most iterators, of those that all have it."""
     spaces, carried = split(args, len(args) - len(op.results))
-    if any(len(space.tiers) != 1 for space in spaces):
-        raise unsupported(op)
-    fibers = [(space.tiers[0], _children(m, space.tiers[0], space.parent)) for space in spaces]
     cases = sorted(
         zip(setting(op, "cases"), op.regions, strict=True), key=lambda c: c[0].bit_count()
     )
+
+    def body(coordinates: Values, runs: Sequence[Run], carried: Values) -> Values:
+        choose: Callable[[], Values] = partial(list, carried)
+        for members, region in cases:
+            own = [run for n, run in enumerate(runs) if members >> n & 1]
+            given = [*carried, *_used(op, coordinates), *own]
+            applies = reduce(and_, (run.start < run.stop for run in own), np.True_)
+            choose = partial(m.branch, applies, partial(m.run, region, given), choose)
+        return choose()
+
+    return _merge(m, spaces, carried, body)
+
+
+def _merge(
+    m: Machine,
+    spaces: Sequence[Space],
+    carried: Values,
+    body: Callable[[Values, Sequence[Run], Values], Values],
+) -> Values:
+    """As `_walk`, for each point that any space has. The others' iterators are empty there."""
+    if not spaces[0].tiers:
+        return body((), [space.parent for space in spaces], carried)
+    fibers = [(tiers[0], _any_children(m, tiers[0], parent)) for tiers, parent in spaces]
 
     def test(state: Values) -> tuple[Value, Values]:
         return reduce(or_, (at < f[1].stop for at, f in zip(state, fibers, strict=False))), state
@@ -218,17 +238,18 @@ def _run_coiterate(m: Machine, op: Operation, *args: Value) -> Values:
         positions, carried = split(state, len(fibers))
         heads = [_head(m, *fiber, at) for fiber, at in zip(fibers, positions, strict=True)]
         coordinate = reduce(lambda a, b: m.select(a < b, a, b), heads)
-        runs = [_run_at(m, *f, at, coordinate) for f, at in zip(fibers, positions, strict=True)]
-        present = [head == coordinate for head in heads]
-        choose: Callable[[], Values] = partial(list, carried)
-        for members, region in cases:
-            numbers = [n for n in range(len(fibers)) if members >> n & 1]
-            given = [*carried, *_used(op, [coordinate]), *(runs[n] for n in numbers)]
-            applies = reduce(and_, (present[n] for n in numbers), np.True_)
-            choose = partial(m.branch, applies, partial(m.run, region, given), choose)
-        onward = (m.select(p, run.stop, run.start) for p, run in zip(present, runs, strict=True))
-        return [*onward, *choose()]
+        runs = [
+            Run(at, m.select(head == coordinate, _run_at(m, *fiber, at, coordinate).stop, at))
+            for fiber, at, head in zip(fibers, positions, heads, strict=True)
+        ]
+        below = [Space(space.tiers[1:], run) for space, run in zip(spaces, runs, strict=True)]
+        inner = _merge(m, below, carried, lambda c, *rest: body((coordinate, *c), *rest))
+        return [*(run.stop for run in runs), *inner]
 
-    return m.repeat([*(children.start for _, children in fibers), *carried], test, step)[
-        len(fibers) :
-    ]
+    starts = [children.start for _, children in fibers]
+    return m.repeat([*starts, *carried], test, step)[len(fibers) :]
+
+
+def _any_children(m: Machine, tier: Tier, parent: Run) -> Run:
+    exists = parent.start < parent.stop
+    return Run(*m.branch(exists, partial(_children, m, tier, parent), lambda: parent))

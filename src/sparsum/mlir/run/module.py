@@ -1,7 +1,8 @@
 """A module's functions as Python callables, which check their arguments."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from sparsum.errors import (
     UnsupportedTypeError,
 )
 from sparsum.formats.storage import Storage, readable
+from sparsum.lazy import tape
 from sparsum.mlir import kernels, scalars, syntax
-from sparsum.mlir.run import Host, drafts, sparse
+from sparsum.mlir.run import Host, drafts, replay, sparse
 from sparsum.mlir.run.attributes import (
     admits,
     dtype_of,
@@ -33,7 +35,7 @@ from sparsum.mlir.run.attributes import (
     item_of,
     setting,
 )
-from sparsum.mlir.run.machine import Program, Value
+from sparsum.mlir.run.machine import Program, Value, Values
 from sparsum.scalar.dtypes import Array
 
 
@@ -83,26 +85,36 @@ class Function:
         self._type = setting(op, "function_type")
 
     def __call__(self, *args: Any) -> Any:
-        inputs, outputs = self._type.inputs.data, self._type.outputs.data
-        if len(args) != len(inputs):
+        results = self._call(args)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    @cached_property
+    def _call(self) -> Callable[[Values], Values]:
+        if replay.can_replay(self._op):
+            return replay.replaying(self._op, self._accept, self._run)
+        return lambda args: self._run(self._accept(args))
+
+    def _accept(self, args: Values) -> Values:
+        tape.spoil()  # A jitted function around this call cannot see all that it does.
+        types = self._type.inputs.data
+        if len(args) != len(types):
             raise UnsupportedTypeError(
-                f"@{self.name} takes {len(inputs)} arguments, not {len(args)}"
+                f"@{self.name} takes {len(types)} arguments, not {len(args)}"
             )
-        given = [self._argument(n, arg, inputs[n]) for n, arg in enumerate(args)]
-        written = [arg for arg, type in zip(given, inputs, strict=True) if is_memref(type)]
-        if written:  # A tensor must not change with a memref that is the same array.
-            given = [
-                arg if is_memref(type) else _apart(arg, written)
-                for arg, type in zip(given, inputs, strict=True)
-            ]
+        given = [(self._argument(n, args[n], t), is_memref(t)) for n, t in enumerate(types)]
+        # A tensor must not change with a memref that is the same array.
+        written = [arg for arg, writes in given if writes]
+        return [arg if writes else _apart(arg, written) for arg, writes in given]
+
+    def _run(self, given: Values) -> Values:
         lent = [
             a for arg in given if getattr(arg, "lent", False) for a in (*arg.arrays, arg.values)
         ]
-        returned = []
-        for result, type in zip(Host(self._program).enter(self._op, given), outputs, strict=True):
+        results, returned = Host(self._program).enter(self._op, given), []
+        for result, type in zip(results, self._type.outputs.data, strict=True):
             returned.append(result if is_memref(type) else _result(_apart(result, lent), type))
             lent += [result] * isinstance(result, np.ndarray)
-        return returned[0] if len(returned) == 1 else tuple(returned) or None
+        return returned
 
     def _argument(self, number: int, arg: Any, type: Attribute) -> Value:
         try:
@@ -165,15 +177,19 @@ def _checked(data: Content, type: Attribute) -> Content:
 
 def _apart(value: Value, others: list[Array]) -> Value:
     """`value`, or a copy if it may share memory with any of the `others`."""
-    if others and isinstance(value, Storage):
-        *arrays, listed = (_apart(array, others) for array in (*value.arrays, value.values))
-        return Storage(value.type, value.shape, arrays, listed, value.counts)
-    shares = isinstance(value, np.ndarray) and any(np.may_share_memory(value, a) for a in others)
-    return value.copy() if shares else value
+    arrays = (*value.arrays, value.values) if isinstance(value, Storage) else (value,)
+    pairs = ((a, other) for other in others for a in arrays if isinstance(a, np.ndarray))
+    if not any(np.may_share_memory(*pair) for pair in pairs):
+        return value
+    if not isinstance(value, Storage):
+        return value.copy()
+    *indices, listed = (_apart(array, others) for array in arrays)
+    return Storage(value.type, value.shape, indices, listed, value.counts)
 
 
 def _result(value: Value, type: Attribute) -> Any:
     """An array that is read-only is a constant, a splat or an argument."""
     if isinstance(value, np.ndarray) and not value.flags.writeable:
         value = drafts.copy(value)
-    return value if (format := format_of(type)) is None else wrap(value, format)
+    format = format_of(type)
+    return value if format is None else tape.call(lambda data: wrap(data, format), value)

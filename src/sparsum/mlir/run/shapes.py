@@ -14,7 +14,6 @@ from sparsum.mlir.run.attributes import (
     setting,
     shape_of,
 )
-from sparsum.mlir.run.drafts import Draft
 from sparsum.mlir.run.machine import Machine, Value, Values, handles
 
 Pick = tuple[Value, Value, Value] | Value
@@ -45,7 +44,7 @@ def _rank(m: Machine, op: Operation, source: Value) -> Value:
 
 
 def check_cast(m: Machine, source: Value, type: Attribute) -> None:
-    shape = sizes_of(source.content if isinstance(source, Draft) else source, type)
+    shape = sizes_of(source, type)
     if hasattr(type, "get_shape"):
         m.require(len(shape) == rank_of(type), f"the value does not have the rank of {type}")
         for size, stated in zip(shape, shape_of(type), strict=False):

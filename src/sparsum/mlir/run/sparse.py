@@ -16,7 +16,7 @@ from sparsum.errors import ArgumentError, FileError, FormatError, ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import NARROW_LIMIT
-from sparsum.lazy import indexing
+from sparsum.lazy import indexing, tape
 from sparsum.lazy.base import Leaf
 from sparsum.mlir import levels, types
 from sparsum.mlir.run import entries, host, layout, shapes
@@ -129,7 +129,7 @@ def _convert(m: Machine, op: Operation, tensor: Result) -> Result:
     (old,), (new,) = op.operand_types, op.result_types
     if (source := listing_of(op.operands[0])) is not None:
         return _from_listing(source, new)
-    return as_type(tensor, old, new)
+    return tape.call(lambda tensor: as_type(tensor, old, new), tensor)
 
 
 def joined(
@@ -189,6 +189,27 @@ def sliced(tensor: Result, picks: Sequence[Any], old: Attribute, new: Attribute)
         kept = (pair for pair in zip(picks, before, strict=True) if isinstance(pair[0], tuple))
         part.origin = [(start + p[0] * step, p[2] * step) for p, (start, step) in kept]
     return part
+
+
+def patched(tensor: Result, part: Result, picks: Sequence[Any], type: Attribute) -> Result:
+    """`tensor` with the entries of `part` in place of all its own in a slice."""
+    rows, listed = entries.of(tensor, range(tensor.ndim))
+    if part.ndim:
+        own, given = entries.of(part, range(part.ndim), keep_zeros=isinstance(part, Storage))
+    else:
+        own, given = [], part[part != 0]  # type: ignore[index]
+    rest, outside, moved = iter(own), np.zeros(len(listed), bool), []
+    for row, pick in zip(rows, picks, strict=True):
+        offset, size, step = map(np.int64, pick if isinstance(pick, tuple) else (pick, 1, 1))
+        number, between = np.divmod(row.astype(INDEX) - offset, step or 1)
+        outside |= (between != 0) | (number < 0) | (number >= size)
+        within = (
+            next(rest).astype(INDEX) if isinstance(pick, tuple) else np.zeros_like(given, INDEX)
+        )
+        moved.append(offset + step * within)
+    pairs = zip([*rows, listed], [*moved, given], strict=True)
+    *coordinates, listed = (np.append(old[outside].astype(new.dtype), new) for old, new in pairs)
+    return from_entries((coordinates, listed), tensor.shape, type)
 
 
 @handles("sparse_tensor.slice.offset", "sparse_tensor.slice.stride", traceable=True)

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Operation
 
 from sparsum.eager import conversions
 from sparsum.eager.buffers import read_only
-from sparsum.errors import ShapeError, UnsupportedTypeError
+from sparsum.errors import ShapeError
 from sparsum.formats.storage import Storage
 from sparsum.mlir.run import drafts, host, iteration, shapes, sparse
 from sparsum.mlir.run.attributes import (
@@ -24,7 +24,7 @@ from sparsum.mlir.run.attributes import (
     setting,
     shape_of,
 )
-from sparsum.mlir.run.drafts import Draft, Insertions
+from sparsum.mlir.run.drafts import Draft, Insertions, finished
 from sparsum.mlir.run.machine import Machine, Untraceable, Value, Values, handles
 from sparsum.mlir.run.tracer import Outside
 from sparsum.runtime import memory
@@ -81,7 +81,7 @@ def _cast(m: Machine, op: Operation, source: Value) -> Value:
         return source
     if not isinstance(m, host.Host):
         raise Untraceable
-    return sparse.as_type(source.finished() if isinstance(source, Draft) else source, old, new)
+    return sparse.as_type(finished(source), old, new)
 
 
 @handles("tensor.bitcast")
@@ -105,7 +105,7 @@ def insert(m: Machine, draft: Draft, indices: Values, value: Value) -> Draft:
     if draft.is_dense:
         m.store(draft.content, indices, value)
     else:
-        m.check(draft.content.shape, indices)
+        m.check(draft.shape, indices)
         draft.content.append(indices, value)
     return draft
 
@@ -184,10 +184,10 @@ def _extract_slice(m: Machine, op: Operation, source: Value, *dynamic: Value) ->
 @handles("tensor.insert_slice")
 def _insert_slice(m: Machine, op: Operation, part: Value, target: Value, *dynamic: Value) -> Value:
     (type,) = op.result_types
-    if format_of(type) is not None:
-        raise UnsupportedTypeError("a slice cannot be inserted into a sparse tensor")
+    picks = shapes.picks(m, op, target.shape, dynamic, op.operand_types[0])
+    if (format := format_of(type)) is not None and not format.is_dense:
+        return sparse.patched(finished(target), part, picks, type)
     draft = m.own(target, type)
-    picks = shapes.picks(m, op, draft.content.shape, dynamic, op.operand_types[0])
     assign(m.window(draft.content, picks), conversions.dense(part, part.dtype))
     return draft
 

@@ -54,7 +54,8 @@ class Driver:
 
     def _result(self, stage: Stage, type: TensorType) -> Register:
         if stage.blank and not stage.format.is_dense:
-            return self.writer.blank([*map(self._extent, stage.definition.indices)], type)
+            shape = [*map(self._extent, stage.definition.indices)]
+            return self.writer.loaded(self.writer.empty(shape, type))
         format = tensors.written_format(type).for_rank(len(type.shape))
         return self.writer.put_together(self._stage(replace(stage, format=format)), type)
 

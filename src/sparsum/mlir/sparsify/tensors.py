@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
@@ -107,10 +108,17 @@ def written_format(type: TensorType) -> Format:
     return format if _can_assemble(type) else Format(listed, pos_width=64, crd_width=64)
 
 
-def _compressed_type(type: TensorType, order: Sequence[int]) -> TensorType:
+def plain_type(type: TensorType, order: Sequence[int], coo: bool = False) -> TensorType:
+    """The type with a compressed level for each dimension in this order, or else in COO."""
     map = AffineMap(len(order), 0, tuple(AffineDimExpr(axis) for axis in order))
-    encoding = Encoding(map, (LevelType("compressed"),) * len(order))
-    return TensorType(type.element_type, type.shape, EncodingAttr(encoding))
+    levels = tuple(
+        LevelType(
+            "singleton" if coo and number else "compressed",
+            properties=("nonunique",) * (coo and number + 1 < len(order)),
+        )
+        for number in range(len(order))
+    )
+    return TensorType(type.element_type, type.shape, EncodingAttr(Encoding(map, levels)))
 
 
 def _index_type(encoding: Encoding, array: str) -> str:
@@ -161,6 +169,20 @@ class TensorWriter(Writer):
         else:
             name = "extf" if widens else "truncf"
         return self.cast(f"arith.{name}", value, type)
+
+    def temporary(self, tensor: Register, type: TensorType) -> Register:
+        """`tensor` in another encoding, until the function ends."""
+        if tensor.type == str(type):
+            return tensor
+        self.converted.append(self.cast("sparse_tensor.convert", tensor, str(type)))
+        return self.converted[-1]
+
+    def converted_to(self, made: Register, type: TensorType) -> Register:
+        """A result, from a tensor that the function has made."""
+        if made.type == str(type):
+            return made
+        self.converted.append(made)
+        return self.cast("sparse_tensor.convert", made, str(type))
 
     def _item(self, memref: Register, at: Register) -> Register:
         return self.write(_element(memref), f"memref.load {memref}[{at}] : {memref.type}")
@@ -215,10 +237,8 @@ class TensorWriter(Writer):
             operation = f"bufferization.to_buffer {tensor} read_only : {tensor.type} to {whole}"
             values = self.reshaped(self.write(whole, operation), [volume(shape)], flat)
         elif encoding.slices or not {*_level_names(encoding)} <= _READ:
-            plain = _compressed_type(type, format.order)
-            tensor = self.cast("sparse_tensor.convert", tensor, str(plain))
-            self.converted.append(tensor)
-            return self.take_apart(tensor, plain, shape)
+            plain = plain_type(type, format.order)
+            return self.take_apart(self.temporary(tensor, plain), plain, shape)
         else:
             values = self.write(flat, f"sparse_tensor.values {tensor} : {tensor.type} to {flat}")
         values = self.readable(values, dtype)
@@ -254,11 +274,10 @@ class TensorWriter(Writer):
         encoding = types.encoding_of(type)
         if encoding is not None and not _can_assemble(type):
             if isinstance(made.type, SparseType):
-                return self._inserted(made, made.type.format, type)
-            self.converted.append(
-                self.put_together(made, TensorType(type.element_type, type.shape))
+                return self.inserted(made, type)
+            return self.converted_to(
+                self.put_together(made, TensorType(type.element_type, type.shape)), type
             )
-            return self.cast("sparse_tensor.convert", self.converted[-1], str(type))
         values = self._handed_on(made.values, str(type.element_type))
         if encoding is None:
             whole = str(type).replace("tensor", "memref", 1)
@@ -271,19 +290,18 @@ class TensorWriter(Writer):
         operands = f"({listed(arrays)}), {flat} : ({types_of(arrays)}), {flat.type}"
         return self.write(str(type), f"sparse_tensor.assemble {operands} to {type}")
 
-    def _empty(self, shape: Sequence[ir.Expr], type: TensorType) -> Register:
+    def empty(self, shape: Sequence[ir.Expr], type: TensorType) -> Register:
         pairs = zip(shape, type.get_shape(), strict=True)
         sizes = [self.value(size) for size, static in pairs if static < 0]
         return self.write(str(type), f"tensor.empty({listed(sizes)}) : {type}")
 
-    def _loaded(self, tensor: Register) -> Register:
+    def loaded(self, tensor: Register) -> Register:
         return self.write(tensor.type, f"sparse_tensor.load {tensor} hasInserts : {tensor.type}")
 
-    def blank(self, shape: Sequence[ir.Expr], type: TensorType) -> Register:
-        return self._loaded(self._empty(shape, type))
-
-    def _inserted(self, made: Buffers, format: Format, type: TensorType) -> Register:
-        empty = self._empty(made.shape, type)
+    def inserted(self, made: Buffers, type: TensorType, corner: Sequence[Any] = ()) -> Register:
+        """A tensor with the entries of a list, moved to a `corner`."""
+        assert isinstance(made.type, SparseType)
+        format, empty = made.type.format, self.empty(made.shape, type)
         zero, one, count = map(self.value, (ir.const(0), ir.const(1), made.counts[-1]))
         n, so_far = self.fresh("n", "index"), self.fresh("so_far", str(type))
         head = f"scf.for {n} = {zero} to {count} step {one} iter_args({so_far} = {empty})"
@@ -293,11 +311,13 @@ class TensorWriter(Writer):
             known = dict(zip(format.map, map(self.held, by_level), strict=True))
             for deduction in deduce(format.map, range(format.rank)):
                 known[deduction.variable] = deduction.value(known, dict(enumerate(made.shape)))
+            for axis, offset in enumerate(corner):
+                known[axis] += offset
             at = listed([self.value(known[axis]) for axis in range(format.rank)])
             value = self.recast(self._item(made.values, n), str(type.element_type))
             more = self.write(str(type), f"tensor.insert {value} into {so_far}[{at}] : {type}")
             self.end("scf.yield", [more])
-        return self._loaded(full)
+        return self.loaded(full)
 
     def release(self) -> None:
         for memref in self.owned:

@@ -14,6 +14,11 @@ from xdsl.irdl import (
     prop_def,
     result_def,
 )
+from xdsl.irdl.declarative_assembly_format import (
+    AttributeVariable,
+    CustomDirective,
+    irdl_custom_directive,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import ConstantLike, Pure
@@ -198,11 +203,32 @@ for _name in ("divui", "divsi", "shrui", "shrsi"):
         isExact=opt_prop_def(builtin.UnitAttr),
     )
 
+ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
+_MODES = [IntegerAttr(number, 32) for number in range(len(ROUNDING_MODES))]
+_MODE = Kind("a rounding mode", _MODES.__contains__)
+
+
+@irdl_custom_directive
+class _Rounding(CustomDirective):
+    mode: AttributeVariable
+
+    def parse(self, parser: Parser, state: Any) -> None:
+        if word := parser.parse_optional_keyword_in(ROUNDING_MODES):
+            self.mode.set(state, _MODES[ROUNDING_MODES.index(word)])
+
+    def print(self, printer: Printer, state: Any, op: IRDLOperation) -> None:
+        if (mode := self.mode.get(op)) in _MODES:
+            printer.print_string(f" {ROUNDING_MODES[_MODES.index(mode)]}")
+
+
 _OVERFLOW = prop_def(arith.IntegerOverflowAttr, default_value=arith.IntegerOverflowAttr("none"))
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "trunci": ("(`overflow` `` $overflowFlags^)?", {"overflowFlags": _OVERFLOW}),
     "extf": (_FAST, {}),
-    "truncf": (_FAST, {}),
+    "truncf": (
+        f"custom<_Rounding>($roundingmode) {_FAST}",
+        {"roundingmode": opt_prop_def(_MODE), "custom_directives": (_Rounding,)},
+    ),
 }
 
 # Each cast's operand and result, and how the operand's width must compare with the result's.
