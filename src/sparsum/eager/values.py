@@ -41,7 +41,7 @@ def recode(data: Result, element: Element) -> Result:
             return cast(data, numpy_type(element))
         if not data.ndim:  # One value takes a whole word however it is coded.
             return rounded(data, element).astype(numpy_type(element))
-        data = _as_storage(cast(data, compute_type(as_element(data.dtype))))
+        data = as_storage(cast(data, compute_type(as_element(data.dtype))))
     if same_element(data.type.element, element):
         return data
     count = data.counts[-1]
@@ -109,7 +109,7 @@ def require_zero(padded: Array, element: Element, format: Format) -> None:
         raise FormatError(f"{format} pads with zeros, which the {element} cannot hold")
 
 
-def _as_storage(array: Array) -> Storage:
+def as_storage(array: Array) -> Storage:
     """A dense array as levels, which is how a tensor of packed codes is held."""
     type = SparseType.fitting(Format("dense").for_rank(array.ndim), array.dtype, array.shape, 0)
     counts = np.cumprod(array.shape).tolist()

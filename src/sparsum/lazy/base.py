@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from itertools import islice
 from operator import methodcaller
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from sparsum.formats.maps import Link
 from sparsum.formats.splat import Steps
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Access, Definition, Index, Node
-from sparsum.lazy import tape
+from sparsum.lazy import derivable, tape
 from sparsum.scalar.dtypes import Array, DType
 from sparsum.scalar.operators import ADD, Operator
 from sparsum.schedule.commands import Schedule
@@ -40,6 +41,9 @@ class Lazy:
     """
 
     is_sparse_sum = False
+    is_frozen = False  # It reads no array that a user could change.
+    is_whole = False  # A slice of it cannot be had from slices of its arguments.
+    parts: Any = None  # Its entries apart from its background, once they have been worked out.
     labels: Indices = ()  # Names for its indices, if a user gave them.
 
     def __init__(self, shape: Shape, dtype: DType, fill: Any, args: Sequence[Lazy] = ()) -> None:
@@ -51,6 +55,7 @@ class Lazy:
         self.weight: int = 1 + sum(arg.weight for arg in args)
         self.read: int = sum(arg.read for arg in args)  # The dense elements that it starts from.
         self._leaf: Leaf | None = None
+        derivable.made(self, args)
 
     @property
     def size(self) -> int:
@@ -87,12 +92,27 @@ class Lazy:
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         return True
 
+    def axis_in(self, arg: Lazy, axis: int) -> int | None:
+        """The axis of an argument that runs along one of this expression's, if any does."""
+        own = axis - self.ndim + arg.ndim
+        return own if own >= 0 and arg.shape[own] == self.shape[axis] else None
+
+    def on(self, args: Sequence[Lazy], shape: Shape) -> Self:
+        """The same operation on other arguments, which are sparse where its own are."""
+        other = copy(self)
+        other.args, other.shape, other._leaf, other.parts = tuple(args), shape, None, None
+        other.is_frozen = False
+        other.read, other.weight = sum(a.read for a in args), 1 + sum(a.weight for a in args)
+        return other
+
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         raise NotImplementedError
 
     def evaluated(self) -> Leaf:
+        derivable.looked_at(self)
         if self._leaf is None:
-            self._leaf = Leaf(self.compute(), self.fill)
+            with derivable.unseen():
+                self._leaf = Leaf(self.compute(), self.fill)
             self.args = ()  # Temporaries that nothing else needs are freed here, for reuse.
         return self._leaf
 
@@ -128,6 +148,7 @@ class Leaf(Lazy):
             self.read = math.prod(base.shape)
 
     def evaluated(self) -> Leaf:
+        derivable.looked_at(self)
         return self
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
@@ -178,6 +199,9 @@ class View(Lazy):
     def does_work(self) -> bool:
         return self._leaf is None and self.args[0].does_work
 
+    def axis_in(self, arg: Lazy, axis: int) -> int | None:
+        return self.axes.index(axis) if axis in self.axes else None
+
     def compute(self, format: Format | None = None) -> Content:
         """A transpose or a broadcast of a tensor needs no kernel."""
         along = [axis for axis in self.axes if axis is not None]
@@ -201,6 +225,7 @@ class View(Lazy):
         return Broadcast(content, self.shape, self.axes)
 
 
+@derivable.step
 def view(arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> Lazy:
     if isinstance(arg, Constant):
         return Constant(arg.value, shape)
@@ -210,6 +235,19 @@ def view(arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> Lazy:
     return (
         arg if shape == arg.shape and list(axes) == [*range(arg.ndim)] else View(arg, shape, axes)
     )
+
+
+def without_axes(arg: Lazy, axes: Sequence[int]) -> Lazy:
+    """Those axes have one element each."""
+    kept = [axis for axis in range(arg.ndim) if axis not in axes]
+    places = [kept.index(axis) if axis in kept else None for axis in range(arg.ndim)]
+    return view(arg, tuple(arg.shape[axis] for axis in kept), places)
+
+
+@derivable.step
+def as_constant(scalar: Lazy) -> Constant:
+    """A scalar is all fill, so patterns depend on its value."""
+    return scalar if isinstance(scalar, Constant) else Constant(scalar.scalar())
 
 
 def positive_zero(value: Any) -> Any:

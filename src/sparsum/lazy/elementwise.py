@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Map, Node
-from sparsum.lazy import tape
+from sparsum.lazy import derivable, tape
 from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, Shape, same_value
 from sparsum.scalar import operators as ops
 from sparsum.scalar import ufuncs
@@ -220,6 +220,16 @@ class Filtered(Lazy):
         return _on_pattern(value, [value, nodes.Nonzero(BOOL, (keep,))], True)
 
 
+@derivable.step
+def with_fill(value: Lazy, fill: Any) -> Lazy:
+    return Refilled(value, fill) if value.is_sparse else value
+
+
+@derivable.step
+def filtered(value: Lazy, keep: Lazy, fill: Any) -> Lazy:
+    return Filtered(value, keep, fill)
+
+
 def filled(kernel: Kernel, node: Node, fill: Any) -> Node:
     return nodes.Fill(node.dtype, (node, kernel.constant(fill)))
 
@@ -236,6 +246,10 @@ def factors_of(value: Lazy) -> list[Lazy]:
     if isinstance(value, Elementwise) and value.op is ops.MULTIPLY and value.does_work:
         return [factor for arg in value.args for factor in factors_of(arg)]
     return [value]
+
+
+def product_of(factors: Sequence[Lazy]) -> Lazy:
+    return reduce(partial(apply, np.multiply), factors)
 
 
 def _factors(node: Node) -> tuple[Node, ...]:
@@ -261,6 +275,7 @@ def _broadcast_shape(args: Sequence[Lazy]) -> Shape:
     return tuple(labels.extents[index] for index in labels.result)
 
 
+@derivable.step
 def cast(arg: Lazy, dtype: DType) -> Lazy:
     if isinstance(arg, Constant):
         value = arg.weak(arg.value) if arg.weak else np.asarray(arg.value).astype(dtype)
@@ -268,6 +283,7 @@ def cast(arg: Lazy, dtype: DType) -> Lazy:
     return arg if arg.dtype == dtype else Cast(arg, dtype)
 
 
+@derivable.step
 def apply(ufunc: np.ufunc, *args: Lazy) -> Lazy:
     """A ufunc with one result, with NumPy's types."""
     if ufunc in ufuncs.LOGICAL:
@@ -299,6 +315,7 @@ def apply(ufunc: np.ufunc, *args: Lazy) -> Lazy:
     return made(ufunc, op, typed, numpy_type(as_element(dtype)), absorbing)
 
 
+@derivable.step
 def where(condition: Lazy, if_true: Lazy, if_false: Lazy) -> Lazy:
     """Where the condition's fill picks a constant, the result is only as full as the condition."""
     dtype = promoted([if_true, if_false])
@@ -324,7 +341,7 @@ def made(
         return Constant(_of_fills(function, args), _broadcast_shape(args))
     shape = _broadcast_shape(args)
     if mask := next((args[n] for n in absorbing if args[n].shape == shape), None):
-        args = [Everywhere(_sampled(a, mask)) if _needs_sampling(a) else a for a in args]
+        args = [Everywhere(sampled(a, mask)) if _needs_sampling(a) else a for a in args]
     return Elementwise(function, op, args, dtype, absorbing)
 
 
@@ -337,12 +354,14 @@ def _needs_sampling(value: Lazy) -> bool:
     )
 
 
-def _sampled(value: Lazy, mask: Lazy) -> Lazy:
+def _nothing(*_: Any) -> int:
+    return 0
+
+
+def sampled(value: Lazy, mask: Lazy) -> Lazy:
     """`value` only where `mask` is stored, with each function applied only there."""
-    if isinstance(value, Constant):
-        return value
     if not (isinstance(value, Elementwise) and _needs_sampling(value)):
         picked = [value, Pattern(mask, BOOL)]
-        return Elementwise(lambda x, _: x.dtype.type(0), ops.FIRST, picked, value.dtype, {1: 0})
-    args = [_sampled(arg, mask) for arg in value.args]
+        return Elementwise(_nothing, ops.FIRST, picked, value.dtype, {1: 0})
+    args = [arg if isinstance(arg, Constant) else sampled(arg, mask) for arg in value.args]
     return Refilled(Elementwise(value.function, value.op, args, value.dtype, {}), 0)

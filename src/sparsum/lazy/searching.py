@@ -9,10 +9,11 @@ import numpy as np
 from sparsum.eager import entries
 from sparsum.eager.entries import Entries
 from sparsum.errors import ShapeError
-from sparsum.lazy import tape
+from sparsum.lazy import derivable, tape
 from sparsum.lazy.base import Constant, Lazy, Leaf
 from sparsum.lazy.elementwise import Filtered, apply, where
-from sparsum.lazy.reductions import Stored, reduce
+from sparsum.lazy.reductions import reduce
+from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import (
     along,
     applied,
@@ -28,6 +29,7 @@ from sparsum.scalar.dtypes import INT64, Array
 from sparsum.scalar.operators import MINIMUM
 
 
+@derivable.step
 def position(ufunc: np.ufunc, x: Lazy, axis: int | None) -> Lazy:
     """The first place of what `ufunc`, a minimum or maximum, picks. A NaN is picked first."""
     if not (x.size if axis is None else x.shape[axis]):

@@ -16,9 +16,9 @@ from sparsum.formats.format import Format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Node
-from sparsum.lazy import tape
+from sparsum.lazy import derivable, tape
 from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, same_value, view
-from sparsum.lazy.elementwise import Filtered, Pattern, apply, cast, where
+from sparsum.lazy.elementwise import Pattern, apply, cast, filtered, where
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import BOOL, Array
 
@@ -47,6 +47,8 @@ def broadcast_to(arg: Lazy, shape: tuple[int, ...]) -> Lazy:
 class Strided(Lazy):
     """Elements `start + step * n` along an axis, and with a `window`, so many after each of them
     along a new last axis."""
+
+    is_whole = True
 
     def __init__(
         self, arg: Lazy, axis: int, start: int, step: int, length: int, window: int | None
@@ -79,6 +81,7 @@ class Strided(Lazy):
         return tape.call(partial(rows.take, axis=axis, picked=picked), content)
 
 
+@derivable.step
 def strided(
     arg: Lazy, axis: int, start: int, step: int, length: int, window: int | None = None
 ) -> Lazy:
@@ -164,10 +167,11 @@ def triangle(arg: Lazy, diagonal: int, lower: bool) -> Lazy:
     edges, columns = numbers(diagonal, arg.shape[-2]), numbers(0, arg.shape[-1])
     inside = apply(np.less_equal if lower else np.greater_equal, columns, with_new_axes(edges, [1]))
     if arg.is_sparse and arg.fill == 0:
-        return Filtered(arg, broadcast_to(inside, arg.shape), 0)
+        return filtered(arg, broadcast_to(inside, arg.shape), 0)
     return where(inside, arg, Constant(arg.dtype.type(0)))
 
 
+@derivable.step
 def pattern(arg: Lazy) -> Lazy:
     return Pattern(arg, BOOL) if arg.is_sparse else Constant(np.True_, arg.shape)
 
@@ -177,7 +181,7 @@ def without(arg: Lazy, fill: Any) -> Lazy:
     differs = (
         apply(np.not_equal, arg, Constant(fill)) if fill == fill else apply(np.equal, arg, arg)
     )
-    return Filtered(arg, differs, fill)
+    return filtered(arg, differs, fill)
 
 
 def with_fill_of(arg: Lazy, fill: Any) -> Lazy:

@@ -9,6 +9,7 @@ from sparsum.loops.prune import prune
 from sparsum.lower.assemble import assemble
 from sparsum.lower.dense import write_dense, write_values
 from sparsum.lower.fibers import sort_fibers
+from sparsum.lower.largest import keep_largest
 from sparsum.lower.operands import Parameters
 from sparsum.lower.runs import copy_runs
 from sparsum.lower.sort import sort_entries
@@ -16,7 +17,17 @@ from sparsum.lower.sweep import Sweeper
 from sparsum.lower.team import Team
 from sparsum.lower.validate import validate
 from sparsum.lower.values import recode
-from sparsum.schedule.nest import CopyRuns, Job, Nest, Recode, Sort, SortFibers, Validate, Write
+from sparsum.schedule.nest import (
+    CopyRuns,
+    Job,
+    Largest,
+    Nest,
+    Recode,
+    Sort,
+    SortFibers,
+    Validate,
+    Write,
+)
 
 
 def lower(
@@ -38,6 +49,9 @@ def lower(
                 )
             case SortFibers():
                 results = sort_fibers(parameters.sparse("A", job.source), parameters.team)
+            case Largest():
+                k = parameters.word("k")
+                results = keep_largest(parameters.sparse("A", job.source), k, parameters.team)
             case Recode():
                 count = parameters.word("count")
                 source = parameters.values("values", job.source, uniform=False)

@@ -272,6 +272,13 @@ class SortFibers:
 
 
 @dataclass(frozen=True)
+class Largest:
+    """Keeps the largest entries under each parent of the last level, which it compresses."""
+
+    source: SparseType
+
+
+@dataclass(frozen=True)
 class Recode:
     """Converts a buffer of values from one element type to another."""
 
@@ -287,4 +294,4 @@ class CopyRuns:
     columns: tuple[DType, ...]
 
 
-Job: TypeAlias = Nest | Sort | Validate | SortFibers | Recode | CopyRuns
+Job: TypeAlias = Nest | Sort | Validate | SortFibers | Largest | Recode | CopyRuns

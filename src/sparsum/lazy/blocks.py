@@ -1,0 +1,122 @@
+"""Computes an expression a block of rows at a time, so that only what is kept of it need fit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from sparsum.eager import conversions, dispatch, importing, operations, values
+from sparsum.eager.operands import Content, element_of
+from sparsum.formats.format import Format
+from sparsum.formats.storage import Storage
+from sparsum.lazy import structure, tape
+from sparsum.lazy.base import Constant, Lazy, Leaf, View
+from sparsum.lazy.elementwise import Elementwise
+from sparsum.lazy.stored import Stored
+
+# The entries of a block's largest temporary, which then stays in the last cache.
+_BLOCK_ENTRIES = 1 << 20
+_FIRST_ROWS, _GROWTH = 16, 4
+
+
+def has_large_product(value: Lazy) -> bool:
+    return value.ndim > 1 and value.size > _BLOCK_ENTRIES and any(_products(value))
+
+
+def _products(value: Lazy) -> Iterator[Lazy]:
+    """The reductions of several dimensions that are not yet computed, once for each use."""
+    if isinstance(value, Stored):
+        yield from [value] * (bool(value.args) and value.ndim > 1)
+    else:
+        yield from (product for arg in value.args for product in _products(arg))
+
+
+def by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:
+    """`finish(value)`, which is sparse and treats each row on its own."""
+    tape.spoil()
+    slicer, blocks, start, rows = _Slicer(), [], 0, _FIRST_ROWS
+    while start < value.shape[0]:
+        block = slicer.rows(value, start, stop := min(start + rows, value.shape[0]))
+        uses = Counter(_products(block))
+        for product in (product for product, count in uses.items() if count > 1):
+            product.evaluated()
+        blocks.append((start, finish(block)))
+        done = (node.evaluated().content for node in (block, *uses) if not node.does_work)
+        entries = max(map(conversions.count_entries, (blocks[-1][1], *done)))
+        # Powers of two keep the plans few. Growing slowly bounds the cost of a surprise.
+        wanted = min(rows * _BLOCK_ENTRIES // (entries + 1), rows * _GROWTH)
+        start, rows = stop, 1 << max(wanted.bit_length() - 1, 0)
+    return _joined(blocks, value.shape)
+
+
+def _joined(blocks: list[tuple[int, Content]], shape: tuple[int, ...]) -> Content:
+    listed = [(start, *conversions.entries_of(block)) for start, block in blocks]
+    moved = [(first + np.int64(start), *others) for start, (first, *others), _ in listed]
+    plain = np.concatenate([own for _, _, own in listed])
+    coordinates = list(map(np.concatenate, zip(*moved, strict=True)))
+    format = operations.default_format(shape, len(plain))
+    return importing.from_entries(coordinates, plain, shape, format, element_of(blocks[0][1]))
+
+
+class _Slicer:
+    """Moves a slice down to the operands, and keeps those that it has had to store another way."""
+
+    def __init__(self) -> None:
+        self._reordered: dict[tuple[Lazy, int], Leaf] = {}
+
+    def rows(self, value: Lazy, start: int, stop: int) -> Lazy:
+        self.start, self.stop = start, stop
+        self._sliced: dict[tuple[Lazy, int], Lazy] = {}
+        return self._along(value, 0)
+
+    def _along(self, value: Lazy, axis: int) -> Lazy:
+        if (value, axis) not in self._sliced:
+            self._sliced[value, axis] = self._slice(value, axis)
+        return self._sliced[value, axis]
+
+    def _slice(self, value: Lazy, axis: int) -> Lazy:
+        length = self.stop - self.start
+        shape = (*value.shape[:axis], length, *value.shape[axis + 1 :])
+        if isinstance(value, Constant):
+            return Constant(value.value, shape, value.weak)
+        if not value.args or value.is_whole:
+            return structure.strided(
+                self._led_by(value, axis), axis, self.start, 1, length
+            ).evaluated()
+        args = []
+        for arg in value.args:
+            own = value.axis_in(arg, axis)
+            args.append(arg if own is None else self._along(arg, own))
+        sliced = value.on(args, shape)
+        if isinstance(sliced, Stored):
+            sliced.args = (self._summed_first(args[0], sliced.axes, sliced.kept[axis]),)
+        return sliced
+
+    def _summed_first(self, value: Lazy, summed: tuple[int, ...], sliced: int) -> Lazy:
+        """A matrix that every block reads whole is transposed once, rather than by each kernel."""
+        if not isinstance(value, View):
+            args = [
+                self._summed_first(a, summed, sliced) if a.ndim == value.ndim else a
+                for a in value.args
+            ]
+            return value.on(args, value.shape) if isinstance(value, Elementwise) and args else value
+        if not (value.args and value.is_sparse and len(value.axes) == 2) or sliced in value.axes:
+            return value
+        first = next((n for n, axis in enumerate(value.axes) if axis in summed), 0)
+        return value.on([self._led_by(value.args[0], first)], value.shape)
+
+    def _led_by(self, value: Lazy, axis: int) -> Leaf:
+        leaf = value.evaluated()
+        if not (leaf.is_sparse and isinstance(content := leaf.content, Storage)):
+            return leaf
+        format = content.type.format
+        if format.is_plain and format.order[0] == axis:
+            return leaf
+        if (leaf, axis) not in self._reordered:
+            order = [axis, *(other for other in range(leaf.ndim) if other != axis)]
+            usual = operations.default_format([leaf.shape[a] for a in order], content.counts[-1])
+            copy = dispatch.run(operations.copy, [content], Format(usual, order=order), False)
+            self._reordered[leaf, axis] = Leaf(values.recode(copy, content.type.element), leaf.fill)
+        return self._reordered[leaf, axis]

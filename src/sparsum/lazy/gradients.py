@@ -1,0 +1,167 @@
+"""Reverse-mode derivatives. The backward pass is an expression, and is fused like any other."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsum.eager import importing, subscripts
+from sparsum.errors import TracingError
+from sparsum.formats.format import as_format
+from sparsum.lazy import base, elementwise, reductions, selecting, structure
+from sparsum.lazy.base import Constant, Lazy, Shape, view
+from sparsum.lazy.derivable import History, Step
+from sparsum.lazy.elementwise import Pattern, apply, cast, sampled, where
+from sparsum.lazy.reductions import reduce
+from sparsum.lazy.slopes import SLOPES, Term
+from sparsum.lazy.structure import broadcast_to, with_new_axes
+
+
+def gradients(history: History, result: Lazy, seed: Lazy, sources: Sequence[Lazy]) -> list[Lazy]:
+    """How `(result * seed).sum()` changes with each source, on that source's pattern."""
+    pulls, shifting = {id(result): seed}, _with_varying_fills(history, sources)
+    for step in reversed(history.steps):
+        if (pull := pulls.pop(id(step.result), None)) is None:
+            continue
+        if step.function not in _RULES:
+            raise TracingError("grad has no derivative for one of the function's operations")
+        if step.result.is_sparse and id(step.result) not in shifting:
+            pull = _masked(pull, step.result)
+        for number, arg in enumerate(step.args):
+            if history.varies(arg) and (share := _RULES[step.function](pull, number, step)):
+                share = cast(_summed_to(share, step, arg), arg.dtype)
+                known = pulls.get(id(arg))
+                pulls[id(arg)] = share if known is None else apply(np.add, known, share)
+    return [_like(source, pulls.get(id(source))) for source in sources]
+
+
+def _with_varying_fills(history: History, sources: Sequence[Lazy]) -> set[int]:
+    """The values whose absent elements may depend on a source, which is then a scalar."""
+    found = {id(source) for source in sources if isinstance(source, Constant)}
+    for _, args, result in history.steps:
+        if isinstance(result, Constant) or (result.is_sparse and found & {*map(id, args)}):
+            found.add(id(result))
+    return found
+
+
+def _masked(pull: Lazy, value: Lazy) -> Lazy:
+    """Absent elements depend on nothing, so the pull on them can be dropped before it is used."""
+    if isinstance(pull, Constant) or (pull.is_sparse and pull.fill == 0) or value.ndim > 2:
+        return pull
+    return sampled(broadcast_to(pull, value.shape), value).evaluated()
+
+
+def _like(source: Lazy, pull: Lazy | None) -> Lazy:
+    pull = broadcast_to(pull or Constant(source.dtype.type(0)), source.shape)
+    if not source.is_sparse:
+        return elementwise.Everywhere(pull) if pull.is_sparse else pull
+    # As a factor, the pattern reaches into a sparse sum and masks it.
+    return sampled(
+        apply(np.multiply, pull, Pattern(source, source.dtype)) if pull.is_sparse else pull, source
+    )
+
+
+def _summed_to(share: Lazy, step: Step, arg: Lazy) -> Lazy:
+    """Undoes the broadcasting of an elementwise step."""
+    if step.function not in (apply, where):
+        return share
+    shape: Shape = step.result.shape
+    own = (1,) * (len(shape) - arg.ndim) + arg.shape
+    axes = [
+        axis for axis, size in enumerate(own) if size != shape[axis] or axis < len(shape) - arg.ndim
+    ]
+    total = reduce(np.add, broadcast_to(share, shape), axes)
+    return with_new_axes(
+        total, [axis - len(shape) + arg.ndim for axis in axes if axis >= len(shape) - arg.ndim]
+    )
+
+
+def _of_apply(pull: Lazy, number: int, step: Step) -> Lazy | None:
+    ufunc, *args = step.args
+    if ufunc.__name__ not in SLOPES or step.result.dtype.kind == "c":
+        raise TracingError(f"grad has no derivative for {ufunc.__name__} of {step.result.dtype}")
+    share = SLOPES[ufunc.__name__][number - 1](*map(Term, (pull, step.result, *args)))
+    return None if share is None else share.value
+
+
+def _of_where(pull: Lazy, number: int, step: Step) -> Lazy | None:
+    zero = Constant(pull.dtype.type(0))
+    return None if not number else where(step.args[0], *(pull, zero)[:: 1 if number == 1 else -1])
+
+
+def _of_view(pull: Lazy, _: int, step: Step) -> Lazy:
+    arg, shape, axes = step.args
+    kept = sorted({axis for axis in axes if axis is not None})
+    repeated = [axis for axis in range(len(shape)) if axis not in kept]
+    total = reduce(np.add, broadcast_to(pull, shape), repeated)
+    # A diagonal is put back along its first dimension, and masked along the others.
+    spread = view(total, arg.shape, [list(axes).index(axis) for axis in kept])
+    for dimension, axis in enumerate(axes):
+        if axis is not None and (first := list(axes).index(axis)) != dimension:
+            places = (
+                view(structure.numbers(0, arg.shape[d]), arg.shape, [d]) for d in (first, dimension)
+            )
+            spread = where(apply(np.equal, *places), spread, Constant(pull.dtype.type(0)))
+    return spread
+
+
+def _of_strided(pull: Lazy, _: int, step: Step) -> Lazy:
+    """Each element goes back to its place through a sparse matrix of ones."""
+    arg, axis, start, stride, length, *window = step.args
+    sizes = (length, *(size for size in window if size is not None))
+    places = np.indices(sizes).reshape(len(sizes), -1)
+    ones = importing.from_entries(
+        [*places, start + stride * places[0] + places[1:].sum(0)],
+        np.ones(places.shape[1], pull.dtype),
+        (*sizes, arg.shape[axis]),
+        as_format("csf"),
+        pull.dtype,
+    )
+    names = subscripts.names(step.result.ndim)
+    result = (*names[:axis], "source", *names[axis + 1 : arg.ndim])
+    terms = [names, (names[axis], *names[arg.ndim :], "source")]
+    factors = [broadcast_to(pull, step.result.shape), base.Leaf(ones)]
+    return reductions.contract(
+        subscripts.resolve(terms, result, [f.shape for f in factors]), factors
+    )
+
+
+def _of_reduce(pull: Lazy, _: int, step: Step) -> Lazy:
+    ufunc, arg, axes = step.args[:3]
+    pull = with_new_axes(broadcast_to(pull, step.result.shape), axes)
+
+    def along(function: np.ufunc, term: Term) -> Term:
+        return Term(with_new_axes(reduce(function, term.value, axes), axes))
+
+    x, out = Term(arg), Term(with_new_axes(step.result, axes))
+    if ufunc in (np.minimum, np.maximum):  # Ties share alike.
+        chosen = Term(cast((x == out).value, arg.dtype))
+        return (Term(pull) / along(np.add, chosen) * chosen).value
+    if ufunc is np.multiply:  # The product of the others, without dividing by a zero.
+        zero, safe = Term(cast((x == 0).value, arg.dtype)), x + (x == 0)
+        return (Term(pull) * along(np.multiply, safe) / safe * (along(np.add, zero) == zero)).value
+    return broadcast_to(pull, arg.shape)
+
+
+def _on_own_pattern(pull: Lazy, number: int, step: Step) -> Lazy | None:
+    if number or not step.result.is_sparse:
+        return None if number else pull
+    return sampled(broadcast_to(pull, step.result.shape), step.result)
+
+
+def _unchanged(pull: Lazy, number: int, step: Step) -> Lazy:
+    return pull
+
+
+_RULES: dict[Any, Callable[[Lazy, int, Step], Lazy | None]] = {
+    apply: _of_apply,
+    where: _of_where,
+    view: _of_view,
+    reduce: _of_reduce,
+    structure.strided: _of_strided,
+    **dict.fromkeys((cast, base.as_constant), _unchanged),
+    **dict.fromkeys(
+        (elementwise.with_fill, elementwise.filtered, selecting.largest, selecting.pruned),
+        _on_own_pattern,
+    ),
+}

@@ -1,0 +1,75 @@
+"""A tensor that is dense in meaning, but is kept as sparse tensors and a few small arrays."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+
+from sparsum.eager.operands import base_of
+from sparsum.lazy import structure
+from sparsum.lazy.background import is_pointwise, sparse_parts
+from sparsum.lazy.base import Constant, Lazy, Leaf
+from sparsum.lazy.stored import Stored
+
+
+class Implicit:
+    """An expression that nothing can change, and which is computed only if its elements are read."""
+
+    def __init__(self, value: Lazy) -> None:
+        self.value, self.shape, self.ndim, self.dtype = value, value.shape, value.ndim, value.dtype
+
+    def transpose(self, order: tuple[int, ...]) -> Implicit:
+        return Implicit(structure.transpose(self.value, order))
+
+    @property
+    def T(self) -> Implicit:
+        return self.transpose(tuple(range(self.ndim))[::-1])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(leaf.nbytes for leaf in _contents(self.value).values())
+
+
+def kept(value: Lazy) -> Implicit | None:
+    """`value` unevaluated, if it is sparse tensors beside arrays that are only broadcast."""
+    if not (is_pointwise(value) and sparse_parts(value) and _stretches(value, value.size)):
+        return None
+    return Implicit(_frozen(value, {}))
+
+
+def _stretches(value: Lazy, size: int) -> bool:
+    if value.is_sparse or isinstance(value, Constant):
+        return True
+    if not value.args:
+        return value.evaluated().read < size
+    if isinstance(value, Stored) and value.has_sparse:
+        return value.size < size
+    return all(_stretches(arg, size) for arg in value.args)
+
+
+def _frozen(value: Lazy, done: dict[Lazy, Lazy]) -> Lazy:
+    """With everything small computed, and with copies of the arrays."""
+    if value not in done:
+        large = (
+            value.args
+            and not value.is_sparse
+            and (bool(sparse_parts(value)) or value.size > value.read > 0)
+        )
+        if value.is_frozen or isinstance(value, Constant):
+            return value
+        if large and (is_pointwise(value) or not value.has_sparse):
+            frozen = value.on([_frozen(arg, done) for arg in value.args], value.shape)
+        else:
+            content = value.evaluated().content
+            frozen = Leaf(deepcopy(content) if not value.is_sparse else content, value.fill)
+        frozen.is_frozen, done[value] = True, frozen
+    return done[value]
+
+
+def _contents(value: Lazy) -> dict[int, Any]:
+    if isinstance(value, Constant):
+        return {}
+    if value.args:
+        return {key: data for arg in value.args for key, data in _contents(arg).items()}
+    base = base_of(value.evaluated().content)
+    return {id(base): getattr(base, "numbers", base)}

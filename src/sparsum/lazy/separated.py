@@ -1,0 +1,145 @@
+"""Sums of products in which some factors are mostly background, in time with their entries.
+
+Such a factor is its excess plus its background everywhere, and the sum is multiplied out. Where
+that would cancel, the factor is instead its entries plus its background off the pattern. A sum off
+a pattern is a whole sum less a sum on it, and those two are then taken without rounding.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from itertools import combinations, product
+
+import numpy as np
+
+from sparsum.lazy.background import (
+    Parts,
+    broadcast_sum,
+    compact,
+    is_small,
+    sparse_parts,
+    split,
+    with_rank,
+)
+from sparsum.lazy.base import Constant, Lazy, Shape, View, view, without_axes
+from sparsum.lazy.elementwise import Everywhere, Pattern, apply, cast, factors_of, product_of, where
+from sparsum.lazy.stored import Stored
+from sparsum.lazy.structure import broadcast_to
+from sparsum.scalar.dtypes import FLOAT64
+from sparsum.scalar.operators import MAXIMUM
+
+_MOST_SPLIT = 3
+
+
+class _TooLarge(Exception):
+    """The exact form would need a temporary out of proportion to the operands."""
+
+
+def total(value: Lazy, axes: Sequence[int]) -> Lazy | None:
+    """The sum along `axes`, or None if it is no better taken this way."""
+    if not value.has_sparse or value.is_sparse:
+        return None
+    # What is built from one tensor's elements is kept whole, so no square is multiplied out.
+    factors = factors_of(value)
+    if (
+        all(not isinstance(factor, View) for factor in factors)
+        and _is_rooted(factors)
+        and split(value)
+    ):
+        factors = [value]
+    pairs = [(f, split(with_rank(f, value.ndim))) for f in factors]
+    splits = [parts for _, parts in pairs if parts]
+    plain = [with_rank(compact(f), value.ndim) for f, parts in pairs if not parts]
+    if not 0 < len(splits) <= _MOST_SPLIT or any(f.is_sparse for f in plain):
+        return None
+    try:
+        quick = len(factors) > 1 and all(parts.excess for parts in splits)
+        terms = list((_multiplied_out if quick else _exactly)(splits, plain, axes, value.shape))
+    except _TooLarge:
+        return None
+    kept = tuple(size for axis, size in enumerate(value.shape) if axis not in axes)
+    result = cast(reduce(partial(apply, np.add), terms), value.dtype)
+    return broadcast_to(Everywhere(result) if result.is_sparse else result, kept)
+
+
+def _is_rooted(factors: list[Lazy]) -> bool:
+    """Whether several of them have sparse parts."""
+    return sum(bool(sparse_parts(factor)) for factor in factors) > 1
+
+
+def _multiplied_out(
+    splits: list[Parts], plain: list[Lazy], axes: Sequence[int], shape: Shape
+) -> Iterator[Lazy]:
+    for choice in product(*([[parts.excess], *parts.terms] for parts in splits)):
+        factors = [factor for term in choice for factor in term if factor]
+        yield broadcast_sum([*factors, *plain], axes, shape)
+
+
+def _exactly(
+    splits: list[Parts], plain: list[Lazy], axes: Sequence[int], shape: Shape
+) -> Iterator[Lazy]:
+    for choice in product(*([None, *parts.terms] for parts in splits)):
+        pairs = list(zip(splits, choice, strict=True))
+        factors = plain + [f for parts, term in pairs for f in term or [parts.entries]]
+        wide = list(map(_wide, factors))
+        avoided = [Pattern(parts.entries, wide[0].dtype) for parts, term in pairs if term]
+        yield (
+            _off_patterns(avoided, wide, axes, shape)
+            if avoided
+            else broadcast_sum(wide, axes, shape)
+        )
+
+
+def _wide(value: Lazy) -> Lazy:
+    if isinstance(value, View) and value.args:
+        return view(_wide(value.args[0]), value.shape, value.axes)
+    whole = value.dtype.kind in "iu"
+    return value if whole else cast(value, np.promote_types(value.computes_in, FLOAT64))
+
+
+def _off_patterns(
+    patterns: list[Lazy], factors: list[Lazy], axes: Sequence[int], shape: Shape
+) -> Lazy:
+    """The sum of the product where none of the patterns is stored, by inclusion and exclusion."""
+    varying = [f for f in factors if any(f.shape[axis] > 1 for axis in axes)]
+    outside = [without_axes(f, axes) for f in factors if not any(f is v for v in varying)]
+    one = Constant(factors[0].dtype.type(1), (1,) * len(shape))
+    inside, count = product_of(varying or [one]), math.prod(shape[axis] for axis in axes)
+    if not inside.is_sparse and not is_small(inside):
+        raise _TooLarge
+    total: Lazy = Constant(inside.dtype.type(0))
+    for piece in _exactly_summable(inside, count << len(patterns)):
+        share = broadcast_sum([piece], axes, shape)
+        for size in range(1, len(patterns) + 1):
+            for some in combinations(patterns, size):
+                sign = np.subtract if size % 2 else np.add
+                share = apply(sign, share, broadcast_sum([*some, piece], axes, shape))
+        total = apply(np.add, total, share.evaluated())
+    # With nothing off the patterns, even a background that is not finite adds nothing.
+    nothing = Constant(total.dtype.type(0))
+    return where(apply(np.not_equal, total, nothing), product_of([total, *outside]), nothing)
+
+
+def _exactly_summable(value: Lazy, count: int) -> Iterator[Lazy]:
+    """Pieces that add up to `value`, in each of which any `count` elements sum without rounding.
+
+    Adding and removing a large power of two leaves just the leading bits, as in Rump, Ogita and
+    Oishi's accurate summation.
+    """
+    if value.dtype.kind not in "fc" or isinstance(value, Constant):
+        yield value
+        return
+    if isinstance(value, View) and value.args:  # The pieces of what it repeats are far smaller.
+        for piece in _exactly_summable(value.args[0], count):
+            yield view(piece, value.shape, value.axes)
+        return
+    rest = value.evaluated()
+    while largest := Stored(MAXIMUM, apply(np.absolute, rest), range(rest.ndim)).scalar():
+        exponent = math.frexp(largest)[1] + count.bit_length() + 1
+        if not 0 < largest < 2.0**900 or count >= 2**48:
+            yield rest
+            return
+        shift = Constant(rest.dtype.type(2.0**exponent * (1 + 1j if rest.dtype.kind == "c" else 1)))
+        leading = apply(np.subtract, apply(np.add, rest, shift), shift).evaluated()
+        yield leading
+        rest = apply(np.subtract, rest, leading).evaluated()
