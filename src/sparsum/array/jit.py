@@ -73,11 +73,14 @@ class Jitted(Explained):
             made, results = self._trace(args, kwargs, leaves)
         if key is not None and key not in self._replays:
             if not self._replays or len(self._replays) >= _REMEMBERED:
-                self._replays, self._bindings = {}, purity.bindings(self._function)
+                self._replays, self._bindings = {}, self.bindings()
             self._replays[key] = (
                 None if self._bindings is None else replay.player(steps, made, args)
             )
         return results
+
+    def bindings(self) -> list[purity.Binding] | None:
+        return purity.bindings(self._function)
 
     def _trace(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Any, Any]:
         """The results as tensors, and as the caller gets them."""

@@ -26,6 +26,7 @@ T = TypeVar("T")
 class Traits:
     locates: bool
     locates_directly: bool  # Without a loop or a branch.
+    plain: bool  # An entry is one expression, without statements.
     holes: bool  # A slot may not be present.
     sequential: bool  # A coordinate depends on the one before.
     flat: bool  # A slot is a position, and says all there is to know of its entry.
@@ -76,6 +77,7 @@ def _examine(level: Level) -> Traits:
     return Traits(
         locates=locates,
         locates_directly=locates and all(isinstance(s, st.Let) for s in locating),
+        plain=not reading,
         holes=holes,
         sequential=sequential,
         flat=entry.position is slot and parent not in read and not sequential,

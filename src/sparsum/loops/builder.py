@@ -183,7 +183,9 @@ def otherwise() -> Iterator[None]:
 
 
 @contextmanager
-def block(name: str, *, repeats: bool = False) -> Iterator[Callable[[Expr], None]]:
+def block(
+    name: str, *, repeats: bool = False, usually: Expr | None = None
+) -> Iterator[Callable[[Expr], None]]:
     """A block, and a function that leaves it if a condition holds."""
     label = st.Label(name)
 
@@ -193,7 +195,7 @@ def block(name: str, *, repeats: bool = False) -> Iterator[Callable[[Expr], None
 
     with trace() as body:
         yield leave_if
-    emit(st.Block(label, repeats, tuple(body)))
+    emit(st.Block(label, repeats, tuple(body), usually))
 
 
 @contextmanager

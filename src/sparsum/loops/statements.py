@@ -137,11 +137,15 @@ class Label:
 
 @dataclass(eq=False)
 class Block(Stmt):
-    """Runs its body once, or over and over if it `repeats`, until a `Leave` names its label."""
+    """Runs its body once, or over and over if it `repeats`, until a `Leave` names its label.
+
+    `usually` is a flag that nearly always holds, and that is worth a copy of the block of its own.
+    """
 
     label: Label
     repeats: bool
     body: Body
+    usually: Expr | None = None
     nests = ("body",)
 
 

@@ -46,6 +46,13 @@ class Fiber:
         """The coordinate in `slot`, or `END` past the last."""
         return ir.provided(slot < self.stop, lambda: self.entry(slot).coordinate, END)
 
+    def peek(self, slot: ir.Expr, readable: ir.Expr) -> ir.Expr:
+        """As `head`, with fewer tests where slots just past the last are `readable`."""
+        if readable is ir.FALSE:
+            return self.head(slot)
+        inside = ir.let("inside", slot < self.stop)
+        return ir.select(inside, ir.masked(self.entry(slot).coordinate, inside | readable), END)
+
     def search(self, coordinate: ir.Expr) -> ir.Expr:
         """The first slot whose coordinate is not below `coordinate`."""
         return bisect(self.start, self.stop, lambda slot: self.entry(slot).coordinate < coordinate)

@@ -17,6 +17,8 @@ from sparsum.lower.prefetch import prefetch_ahead
 from sparsum.lower.scope import Path, Scope
 from sparsum.schedule.nest import Loop
 
+_FEW_CURSORS = 4
+
 
 @dataclass
 class Window:
@@ -138,13 +140,13 @@ class _Cursor:
             ir.assign(self.slot, self.fiber.seek(self.slot + 1, coordinate))
             ir.assign(self.head, self.fiber.head(self.slot))
 
-    def take(self, coordinate: ir.Expr, certain: bool, skipping: bool) -> Path:
+    def take(self, coordinate: ir.Expr, certain: bool, skipping: bool, roomy: ir.Expr) -> Path:
         """Moves past `coordinate`, and gives the path through it."""
         hit = ir.TRUE if certain else ir.let("hit", self.head == coordinate)
         fiber, first, end = self.fiber, ir.let("first", self.slot), None
         if not fiber.runs:
             # This load does not wait for `hit`, which halves the latency of a step.
-            ir.assign(self.head, fiber.head(first + 1), hit)
+            ir.assign(self.head, fiber.peek(first + 1, roomy), hit)
             ir.update(self.slot, hit)
         else:
             # A run that may not be read in full must not be walked in full either.
@@ -167,7 +169,8 @@ def _merge(
     }
     unvisited = ir.var("unvisited", 0 if window is None else window.start)
     stop = scope.extents[loop.index] if window is None else window.stop
-    with ir.block(f"merge_{loop.index}", repeats=True) as leave_if:
+    roomy = _has_room(loop, merged, scope)
+    with ir.block(f"merge_{loop.index}", repeats=True, usually=roomy) as leave_if:
         heads = {access: cursor.head for access, cursor in cursors.items()}
         candidate, skipping = _next_coordinate(node, heads, unvisited, scope)
         coordinate = ir.let(str(loop.index), candidate)
@@ -177,10 +180,27 @@ def _merge(
         for access, cursor in cursors.items():
             if skipping:
                 cursor.catch_up(coordinate)
-            paths[access] = cursor.take(coordinate, candidate is heads[access], skipping)
+            paths[access] = cursor.take(coordinate, candidate is heads[access], skipping, roomy)
         inner = scope.bind(loop.index, coordinate).moved(paths)
         with inner.guard(node) if skipping else nullcontext(inner) as guarded:
             yield guarded
+
+
+def _has_room(loop: Loop, merged: list[Access], scope: Scope) -> ir.Expr:
+    """Whether other parents' slots follow each fiber, so that a cursor can look past its end.
+
+    It is worth a second copy of the loop only for an innermost one that runs many times.
+    """
+    nest, room = scope.nest, ir.expr(True)
+    if loop is not nest.sites[-1][0] or len(merged) > _FEW_CURSORS:
+        return ir.FALSE
+    for access in merged:
+        depth, operand = scope.paths[access].depth, scope.sparse[access]
+        traits, level = nest.traits(access, depth), nest.level(access, depth)
+        if not (depth and traits.flat and traits.compact and traits.plain and level.branches):
+            return ir.FALSE
+        room &= scope.fiber(access).stop + 2 <= operand.counts[depth]
+    return ir.let("roomy", room)
 
 
 def _next_coordinate(

@@ -7,6 +7,7 @@ from sparsum.vectorize.collapse import collapse
 from sparsum.vectorize.jam import jam
 from sparsum.vectorize.lanes import spread_over_lanes
 from sparsum.vectorize.predicate import predicate
+from sparsum.vectorize.specialize import specialize
 from sparsum.vectorize.unroll import unroll
 
 
@@ -18,7 +19,9 @@ def vectorize(kernel: st.Kernel, masked_tails: bool) -> st.Kernel:
         for original in body:
             statement = collapse(original) if isinstance(original, st.For) else original
             statement = statement.map_bodies(rewrite)
-            if not isinstance(statement, st.For):
+            if isinstance(statement, st.Block):
+                rewritten.append(specialize(statement))
+            elif not isinstance(statement, st.For):
                 rewritten.append(statement)
             elif statement.lanes > 1:
                 rewritten += spread_over_lanes(statement, masked_tails)

@@ -1,0 +1,1 @@
+"""Sparsum functions as operations of `torch.autograd`. Importing this needs torch."""
