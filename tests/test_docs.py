@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
         "docs/files.md",
         "docs/extending.md",
         "docs/jit.md",
+        "docs/jobs.md",
         "docs/kernels.md",
         "docs/mlir.md",
         "docs/mlir-syntax.md",

@@ -58,6 +58,7 @@ from sparsum.array.elementwise import (
     nan_to_num,
     real,
     round,
+    topk,
 )
 from sparsum.array.functions import (
     arange,
@@ -164,11 +165,17 @@ from sparsum.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from sparsum import testing
+    from sparsum.array.gradient import grad, value_and_grad
     from sparsum.array.tuning import tune
     from sparsum.notation.kernel import kernel
 
 # Few programs need these, so they are imported on first use.
-_LATE = {"kernel": "notation.kernel", "tune": "array.tuning"}
+_LATE = {
+    "kernel": "notation.kernel",
+    "tune": "array.tuning",
+    "grad": "array.gradient",
+    "value_and_grad": "array.gradient",
+}
 
 __version__ = "0.1.0"
 __array_api_version__ = _API_VERSIONS[-1]
@@ -240,6 +247,7 @@ __all__ = [
     "full",
     "full_like",
     "get_num_threads",
+    "grad",
     "hstack",
     "iinfo",
     "imag",
@@ -313,6 +321,7 @@ __all__ = [
     "tensordot",
     "testing",
     "tile",
+    "topk",
     "trace",
     "transpose",
     "tril",
@@ -329,6 +338,7 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
     "vstack",

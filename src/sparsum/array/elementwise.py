@@ -12,7 +12,7 @@ from sparsum.array.tensor import Result, Tensor, as_fill
 from sparsum.array.ufuncs import in_numpy
 from sparsum.elements.registry import ElementLike
 from sparsum.errors import UnsupportedTypeError
-from sparsum.lazy import elementwise, structure
+from sparsum.lazy import elementwise, selecting, structure
 from sparsum.lazy.base import Lazy
 from sparsum.lazy.elementwise import apply
 from sparsum.scalar.dtypes import Array, DType
@@ -33,13 +33,22 @@ def pattern(x: Any, /) -> Result:
 def with_fill(x: Any, /, value: Any) -> Result:
     """The same entries, with another value everywhere else."""
     fill = as_fill(value, x.dtype)
-    return compute(lambda x: elementwise.Refilled(x, fill) if x.is_sparse else x, [x])
+    return compute(lambda x: elementwise.with_fill(x, fill), [x])
 
 
 @implements("prune")
 def prune(x: Any, /) -> Result:
     """The tensor without the entries that equal its fill."""
-    return compute(lambda x: structure.without(x, x.fill) if x.is_sparse else x, [x])
+    return compute(selecting.pruned, [x])
+
+
+@implements("topk")
+def topk(x: Any, /, k: int) -> Result:
+    """A sparse tensor of the `k` largest stored entries along the last axis.
+
+    Ties go to the lowest coordinate. Under `jit`, a product inside it is never built whole.
+    """
+    return compute(lambda x: selecting.largest(x, k), [x])
 
 
 @implements()

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import update_wrapper
 from typing import Any
 
-from sparsum.array import purity
 from sparsum.array.jit import Jitted
 from sparsum.array.tensor import Tensor, expression_of, lazy_of
 from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
@@ -14,37 +12,30 @@ from sparsum.lazy.base import Constant, Lazy
 from sparsum.lazy.gradients import gradients
 
 
-class Gradient(Jitted):
-    def __init__(
-        self, function: Callable[..., Any], argnums: int | Sequence[int], with_value: bool
-    ) -> None:
-        several = not isinstance(argnums, int)
-        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-
-        def differentiate(*args: Any, **kwargs: Any) -> Any:
-            value, found = pull_back(lambda *given: function(*given, **kwargs), args, numbers)
-            result = tuple(found) if several else found[0]
-            return (value, result) if with_value else result
-
-        super().__init__(differentiate, None)
-        self._original = function
-        update_wrapper(self, function, updated=())
-
-    def bindings(self) -> list[purity.Binding] | None:
-        return purity.bindings(self._original)
-
-
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """The gradient of `fn`, which returns a real scalar, by its arguments at `argnums`.
 
     The gradient of a sparse argument has that argument's pattern.
     """
-    return Gradient(fn, argnums, with_value=False)
+    return _differentiated(fn, argnums, with_value=False)
 
 
 def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """As `grad`, but the function returns the value of `fn` and then the gradient."""
-    return Gradient(fn, argnums, with_value=True)
+    return _differentiated(fn, argnums, with_value=True)
+
+
+def _differentiated(
+    fn: Callable[..., Any], argnums: int | Sequence[int], with_value: bool
+) -> Jitted:
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+
+    def differentiate(*args: Any, **kwargs: Any) -> Any:
+        value, found = pull_back(lambda *given: fn(*given, **kwargs), args, numbers)
+        result = found[0] if isinstance(argnums, int) else tuple(found)
+        return (value, result) if with_value else result
+
+    return Jitted(differentiate, None, like=fn)
 
 
 def pull_back(
@@ -52,13 +43,13 @@ def pull_back(
 ) -> tuple[Tensor, list[Tensor]]:
     """The traced result, and how its product with `seed` changes with each numbered argument."""
     args, sources = list(args), {}
-    for number in numbers:
-        if not isinstance(number, int) or not -len(args) <= number < len(args):
-            raise ArgumentError(f"argnums names argument {number!r}, but there are {len(args)}")
-        sources[number % len(args)] = _source(args[number], number)
-    for number, source in sources.items():
-        args[number] = Tensor(source)
-    with derivable.noting(history := derivable.History(list(sources.values()))):
+    with derivable.noting(history := derivable.History()):
+        for number in numbers:
+            if not isinstance(number, int) or not -len(args) <= number < len(args):
+                raise ArgumentError(f"argnums names argument {number!r}, but there are {len(args)}")
+            if (place := number % len(args)) not in sources:
+                sources[place] = history.watch(_source(args[place], number))
+                args[place] = Tensor(sources[place])
         returned = function(*args)
         if isinstance(returned, tuple | list | dict | None):
             raise UnsupportedTypeError("the function to differentiate must return one tensor")

@@ -50,11 +50,18 @@ class Jitted(Explained):
     """The function runs on each call, so it may read globals and branch on Python values, unless
     it is sure to take the steps that it took before. Scalars reach kernels as arguments."""
 
-    def __init__(self, function: Callable[..., Any], format: FormatLike | None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        format: FormatLike | None,
+        like: Callable[..., Any] | None = None,
+    ) -> None:
+        """`like` is the user's own function, if `function` does nothing else that could vary."""
+        self._like = like or function
         self._function, self._format = function, None if format is None else as_format(format)
         self._replays: dict[Hashable, Callable[..., Any] | None] = {}
         self._bindings: list[purity.Binding] | None = []
-        update_wrapper(self, function)
+        update_wrapper(self, self._like, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         key, operands = replay.key_of(args)
@@ -73,14 +80,11 @@ class Jitted(Explained):
             made, results = self._trace(args, kwargs, leaves)
         if key is not None and key not in self._replays:
             if not self._replays or len(self._replays) >= _REMEMBERED:
-                self._replays, self._bindings = {}, self.bindings()
+                self._replays, self._bindings = {}, purity.bindings(self._like)
             self._replays[key] = (
                 None if self._bindings is None else replay.player(steps, made, args)
             )
         return results
-
-    def bindings(self) -> list[purity.Binding] | None:
-        return purity.bindings(self._function)
 
     def _trace(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Any, Any]:
         """The results as tensors, and as the caller gets them."""

@@ -47,6 +47,8 @@ def _is_inert(value: Any, names: tuple[str, ...], found: list[Binding], seen: se
         return _is_inert_module(value, names, found, seen)
     if any(value is f for pair in Tensor.functions.items() for f in pair):
         return True
+    if hasattr(value, "_like"):  # It is jitted.
+        return _is_inert(value._like, names, found, seen)
     return type(value) is FunctionType and (value in seen or _is_pure(value, found, seen))
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from sparsum.array.tensor import Tensor
-from sparsum.eager.operands import Broadcast
 from sparsum.formats.storage import Storage
 from sparsum.lazy.tape import Tape
 
@@ -37,7 +36,7 @@ def player(tape: Tape, results: Any, args: Sequence[Any]) -> Callable[..., Any] 
     several = type(results) is tuple
     given = results if several else (results,)
     if not given or not all(
-        isinstance(r, Tensor) and not isinstance(r._data, Broadcast) for r in given
+        isinstance(r, Tensor) and isinstance(r._data, Storage | np.ndarray) for r in given
     ):
         return None
     play = tape.player([result._data for result in given])

@@ -20,7 +20,7 @@ from sparsum.errors import (
     UnsupportedTypeError,
 )
 from sparsum.formats.format import Format
-from sparsum.lazy import elementwise, structure
+from sparsum.lazy import elementwise, implicit, structure
 from sparsum.lazy.base import Lazy, Leaf, View
 
 
@@ -49,6 +49,8 @@ def settle(
 
 def tensor_of(lazy: Lazy, operands: Sequence[Any], format: Format | None = None) -> Tensor:
     """The expression computed, and sharing no memory with an array among the operands."""
+    if format is None and (unevaluated := implicit.kept(lazy)):
+        return Tensor(unevaluated)
     content = lazy.evaluated().content if format is None else lazy.compute_as(format)
     if any(
         isinstance(o, np.ndarray)
@@ -73,6 +75,8 @@ def deliver(result: Tensor, operands: Sequence[Any], out: Any = None) -> Result:
     """Hands over a result that is complete, which is why `out` may alias an operand."""
     if out is not None:
         return assign(out, result, "same_kind")
+    if isinstance(result._data, implicit.Implicit):
+        return result
     if is_sparse(data := result._stored) or not any(isinstance(o, np.ndarray) for o in operands):
         return result
     array = data if isinstance(data, np.ndarray) else result.to_numpy()

@@ -42,7 +42,8 @@ from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.lazy import elementwise, structure, tape
-from sparsum.lazy.base import Constant, Lazy, Leaf, positive_zero
+from sparsum.lazy.base import Constant, Lazy, Leaf, as_constant, positive_zero
+from sparsum.lazy.implicit import Implicit
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import Array, DType
 
@@ -69,14 +70,16 @@ class Tensor(Methods):
     _report: str
 
     def __init__(
-        self, data: Content | Lazy, dense_format: Format = DENSE, fill: Any = None
+        self, data: Content | Lazy | Implicit, dense_format: Format = DENSE, fill: Any = None
     ) -> None:
         self._data, self._dense_format = data, dense_format
         self._views: WeakValueDictionary[int, Tensor] | None = None
         if isinstance(data, Lazy):
             self._fill = data.fill if data.is_sparse and data.fill != 0 else None
         else:
-            self._fill = fill if fill is not None and fill != 0 and is_sparse(data) else None
+            self._fill = (
+                fill if fill is not None and fill != 0 and is_sparse(self._stored) else None
+            )
 
     @property
     def is_traced(self) -> bool:
@@ -85,10 +88,10 @@ class Tensor(Methods):
     @property
     def _stored(self) -> Content:
         """Inside `jit`, what needs storage has the expression so far computed."""
-        if not isinstance(self._data, Lazy):
+        if not isinstance(self._data, Lazy | Implicit):
             return self._data
         tape.spoil()
-        return self._data.evaluated().content
+        return expression_of(self).evaluated().content
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -109,11 +112,12 @@ class Tensor(Methods):
     @property
     def element_type(self) -> Element:
         """How values are stored: the `dtype` itself, or an `ElementType`."""
-        return element_of(self._stored)
+        unevaluated = isinstance(self._data, Implicit)
+        return as_element(self.dtype) if unevaluated else element_of(self._stored)
 
     @property
     def format(self) -> Format:
-        if is_sparse(self._stored):
+        if not isinstance(self._data, Implicit) and is_sparse(self._stored):
             return conversions.format_of(self._stored)
         return self._dense_format.for_rank(self.ndim)
 
@@ -126,12 +130,14 @@ class Tensor(Methods):
     @property
     def nnz(self) -> int:
         """The number of stored entries, including those equal to the fill."""
+        if isinstance(self._data, Implicit):
+            return self.size
         return conversions.count_entries(self._stored)
 
     @property
     def nbytes(self) -> int:
         """The memory in use. A value that is stored once counts once."""
-        base = base_of(self._stored)
+        base = self._data if isinstance(self._data, Implicit) else base_of(self._stored)
         return (base.numbers if isinstance(base, Steps) else base).nbytes
 
     @property
@@ -159,6 +165,8 @@ class Tensor(Methods):
             return self
         if self.is_traced:
             return Tensor(elementwise.cast(lazy_of(self), numpy_type(element)))
+        if isinstance(self._data, Implicit) and isinstance(element, np.dtype):
+            return Tensor(Implicit(elementwise.cast(self._data.value, element)))
         fill = None if self._fill is None else as_fill(self._fill, element)
         return Tensor(conversions.astype(self._stored, element), self._dense_format, fill)
 
@@ -295,6 +303,8 @@ class Tensor(Methods):
     def __repr__(self) -> str:
         if self.is_traced:
             return f"<Traced tensor of shape {self.shape}, {self.dtype}>"
+        if isinstance(self._data, Implicit):
+            return f"<Tensor of shape {self.shape}, {self.dtype}, unevaluated, {self.nbytes} bytes>"
         data, element = self._stored, self.element_type
         if isinstance(data, np.ndarray):
             elements = np.array2string(data, separator=", ", prefix="Tensor(")
@@ -341,14 +351,21 @@ class Tensor(Methods):
         return super().__matmul__(other)
 
 
+def expression_of(obj: Any) -> Lazy:
+    """As `lazy_of`, but a traced scalar is not yet computed."""
+    data = obj._data if isinstance(obj, Tensor) else None
+    return (
+        data.value
+        if isinstance(data, Implicit)
+        else data
+        if isinstance(data, Lazy)
+        else lazy_of(obj)
+    )
+
+
 def lazy_of(obj: Any) -> Lazy:
-    if isinstance(obj, Tensor) and isinstance(obj._data, Lazy):
-        # A scalar is all fill, so patterns depend on its value.
-        return (
-            obj._data
-            if obj.ndim or isinstance(obj._data, Constant)
-            else Constant(obj._data.scalar())
-        )
+    if isinstance(obj, Tensor) and isinstance(obj._data, Lazy | Implicit):
+        return expression_of(obj) if obj.ndim else as_constant(expression_of(obj))
     if type(obj) in (int, float, complex):
         return Constant(
             np.float64(obj) if type(obj) is int and abs(obj) >= 2**63 else np.asarray(obj)[()],
@@ -367,7 +384,9 @@ def lazy_of(obj: Any) -> Lazy:
 def are_plain(operands: Sequence[Any]) -> bool:
     """Whether all are stored, with a fill of zero."""
     for operand in operands:
-        if isinstance(operand, Tensor) and (operand._fill is not None or operand.is_traced):
+        if isinstance(operand, Tensor) and (
+            operand._fill is not None or isinstance(operand._data, Lazy | Implicit)
+        ):
             return False
     return True
 

@@ -200,8 +200,10 @@ def _count(count: int, dtype: DType) -> Array:
 def _sparse_format(operands: Sequence[Content], labels: Labels) -> Format:
     """The format of the first sparse operand that suits the result, or else the default."""
     bases = [base_of(operand) for operand in operands if is_sparse(operand)]
-    entries = max(base.counts[-1] for base in bases if isinstance(base, Storage))
     shape = [labels.extents[index] for index in labels.result]
+    if not bases:
+        return default_format(shape, 0)
+    entries = max(base.counts[-1] for base in bases if isinstance(base, Storage))
     pairs = zip(operands, labels.operands, strict=True)
     stored = [(o, indices) for o, indices in pairs if isinstance(o, Storage) and is_sparse(o)]
     aligned = [

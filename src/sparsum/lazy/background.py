@@ -130,7 +130,9 @@ def _parts(value: Lazy) -> Parts | None:
         return None
     if not (sparse := sparse_parts(value)) or (not value.is_sparse and is_small(value)):
         return None
-    masks = [Pattern(broadcast_to(part.evaluated(), value.shape), BOOL) for part in sparse]
+    masks: list[Lazy] = [
+        Pattern(broadcast_to(part.evaluated(), value.shape), BOOL) for part in sparse
+    ]
     mask = reduce(partial(apply, np.bitwise_or), masks)
     if (terms := _terms(_background(value), value.ndim)) is None:
         return None
@@ -179,7 +181,10 @@ def _background(value: Lazy) -> Lazy:
 def _terms(value: Lazy, ndim: int) -> Terms | None:
     """None if it is large and is no short sum of products, as `exp(u * v.T)` is not."""
     if value.size <= _SMALL or value.size <= value.read or isinstance(value, Stored):
-        factor = value if isinstance(value, Constant | Stored) else value.evaluated()
+        whole = isinstance(value, Constant) or (
+            isinstance(value, Stored) and value.size > value.read
+        )
+        factor = value if whole else value.evaluated()
         return [[with_rank(factor, ndim)]]
     if not isinstance(value, Elementwise) or not value.args:
         return None

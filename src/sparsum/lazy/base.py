@@ -41,6 +41,7 @@ class Lazy:
     """
 
     is_sparse_sum = False
+    joins_sums = False  # As a factor, it is left for the planner to compute first or not.
     is_frozen = False  # It reads no array that a user could change.
     is_whole = False  # A slice of it cannot be had from slices of its arguments.
     parts: Any = None  # Its entries apart from its background, once they have been worked out.
@@ -80,10 +81,11 @@ class Lazy:
             return self.evaluated().inline(kernel, indices, as_factor)
         return self.inline(kernel, indices, as_factor)
 
-    def stretched(self, reader: Lazy) -> Lazy:
+    def stretched(self, reader: Lazy, as_factor: bool) -> Lazy:
         """This, for a `reader` that may repeat it: work on a small array is then done only once."""
         repeated = 0 < self.size < reader.size and self.size <= self.read and not self.has_sparse
-        return self.evaluated() if repeated and self.does_work else self
+        planned = as_factor and self.joins_sums
+        return self.evaluated() if repeated and self.does_work and not planned else self
 
     @property
     def does_work(self) -> bool:
@@ -192,7 +194,7 @@ class View(Lazy):
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         own = tuple(PINNED if axis is None else indices[axis] for axis in self.axes)
-        arg = self.args[0] if kernel.schedule else self.args[0].stretched(self)
+        arg = self.args[0] if kernel.schedule else self.args[0].stretched(self, as_factor)
         return arg.node(kernel, own, as_factor)
 
     @property

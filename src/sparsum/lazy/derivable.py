@@ -27,9 +27,13 @@ class Step(NamedTuple):
 
 
 class History:
-    def __init__(self, sources: Sequence[Any]) -> None:
+    def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._varying = {id(source): source for source in sources}
+        self._varying: dict[int, Any] = {}
+
+    def watch(self, value: T) -> T:
+        self._varying[id(value)] = value
+        return value
 
     def varies(self, value: Any) -> bool:
         return id(value) in self._varying
@@ -37,8 +41,7 @@ class History:
     def note(self, function: Callable[..., Any] | None, args: Sequence[Any], result: Any) -> None:
         is_continuous = result.computes_in.kind in "fc"
         if is_continuous and not self.varies(result) and any(map(self.varies, args)):
-            self._varying[id(result)] = result
-            self.steps.append(Step(function, args, result))
+            self.steps.append(Step(function, args, self.watch(result)))
 
 
 _history: ContextVar[History | None] = ContextVar("history", default=None)

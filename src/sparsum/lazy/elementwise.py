@@ -88,7 +88,9 @@ class Elementwise(Lazy):
             pairs = zip(arg.shape[::-1], self.shape[::-1], indices[::-1], strict=False)
             return tuple(index if size == whole else PINNED for size, whole, index in pairs)[::-1]
 
-        args = self.args if kernel.schedule else [arg.stretched(self) for arg in self.args]
+        args = (
+            self.args if kernel.schedule else [arg.stretched(self, as_factor) for arg in self.args]
+        )
         return [arg.node(kernel, own(arg), as_factor) for arg in args]
 
     def _filled(self, kernel: Kernel, args: Sequence[Node]) -> tuple[Node, ...]:

@@ -80,7 +80,10 @@ def _of_apply(pull: Lazy, number: int, step: Step) -> Lazy | None:
     ufunc, *args = step.args
     if ufunc.__name__ not in SLOPES or step.result.dtype.kind == "c":
         raise TracingError(f"grad has no derivative for {ufunc.__name__} of {step.result.dtype}")
-    share = SLOPES[ufunc.__name__][number - 1](*map(Term, (pull, step.result, *args)))
+    if ufunc is np.power and getattr(args[1], "weak", None) and args[1].value == 2:
+        ufunc, args = np.square, args[:1]
+    typed = (cast(arg, step.result.dtype) for arg in args)
+    share = SLOPES[ufunc.__name__][number - 1](*map(Term, (pull, step.result, *typed)))
     return None if share is None else share.value
 
 
@@ -134,13 +137,14 @@ def _of_reduce(pull: Lazy, _: int, step: Step) -> Lazy:
         return Term(with_new_axes(reduce(function, term.value, axes), axes))
 
     x, out = Term(arg), Term(with_new_axes(step.result, axes))
+    share = Term(broadcast_to(pull, arg.shape))
     if ufunc in (np.minimum, np.maximum):  # Ties share alike.
         chosen = Term(cast((x == out).value, arg.dtype))
-        return (Term(pull) / along(np.add, chosen) * chosen).value
+        share = Term(pull) / along(np.add, chosen) * chosen
     if ufunc is np.multiply:  # The product of the others, without dividing by a zero.
         zero, safe = Term(cast((x == 0).value, arg.dtype)), x + (x == 0)
-        return (Term(pull) * along(np.multiply, safe) / safe * (along(np.add, zero) == zero)).value
-    return broadcast_to(pull, arg.shape)
+        share = Term(pull) * along(np.multiply, safe) / safe * (along(np.add, zero) == zero)
+    return share.value
 
 
 def _on_own_pattern(pull: Lazy, number: int, step: Step) -> Lazy | None:

@@ -5,18 +5,25 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
 from sparsum.eager.operands import base_of
 from sparsum.lazy import structure
 from sparsum.lazy.background import is_pointwise, sparse_parts
 from sparsum.lazy.base import Constant, Lazy, Leaf
-from sparsum.lazy.stored import Stored
 
 
 class Implicit:
-    """An expression that nothing can change, and which is computed only if its elements are read."""
+    """An expression that nothing can change, computed only if its elements are read."""
 
     def __init__(self, value: Lazy) -> None:
         self.value, self.shape, self.ndim, self.dtype = value, value.shape, value.ndim, value.dtype
+
+    def __deepcopy__(self, _: Any) -> Implicit:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self.value.evaluated().to_numpy(),)
 
     def transpose(self, order: tuple[int, ...]) -> Implicit:
         return Implicit(structure.transpose(self.value, order))
@@ -40,10 +47,8 @@ def kept(value: Lazy) -> Implicit | None:
 def _stretches(value: Lazy, size: int) -> bool:
     if value.is_sparse or isinstance(value, Constant):
         return True
-    if not value.args:
-        return value.evaluated().read < size
-    if isinstance(value, Stored) and value.has_sparse:
-        return value.size < size
+    if not is_pointwise(value):
+        return (value.read if value.args else value.evaluated().read) < size
     return all(_stretches(arg, size) for arg in value.args)
 
 

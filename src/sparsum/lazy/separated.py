@@ -70,9 +70,9 @@ def _is_rooted(factors: list[Lazy]) -> bool:
 def _multiplied_out(
     splits: list[Parts], plain: list[Lazy], axes: Sequence[int], shape: Shape
 ) -> Iterator[Lazy]:
-    for choice in product(*([[parts.excess], *parts.terms] for parts in splits)):
-        factors = [factor for term in choice for factor in term if factor]
-        yield broadcast_sum([*factors, *plain], axes, shape)
+    sums = ([[excess], *parts.terms] for parts in splits if (excess := parts.excess))
+    for choice in product(*sums):
+        yield broadcast_sum([*(f for term in choice for f in term), *plain], axes, shape)
 
 
 def _exactly(
@@ -98,7 +98,7 @@ def _wide(value: Lazy) -> Lazy:
 
 
 def _off_patterns(
-    patterns: list[Lazy], factors: list[Lazy], axes: Sequence[int], shape: Shape
+    patterns: Sequence[Lazy], factors: list[Lazy], axes: Sequence[int], shape: Shape
 ) -> Lazy:
     """The sum of the product where none of the patterns is stored, by inclusion and exclusion."""
     varying = [f for f in factors if any(f.shape[axis] > 1 for axis in axes)]

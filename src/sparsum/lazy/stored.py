@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Self
 
 from sparsum.eager.operands import Content
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import Node
-from sparsum.lazy.base import Indices, Kernel, Lazy, Leaf, View
+from sparsum.lazy.base import Indices, Kernel, Lazy, Leaf, Shape, View
 from sparsum.lazy.elementwise import (
     everywhere,
     factors_of,
@@ -32,16 +33,24 @@ class Stored(Lazy):
             shape, arg.dtype, op.identity_in(arg.computes_in) if sparse else None, [arg]
         )
         self.spread, self.has_vector = spread if sparse else frozenset(), sparse and self.ndim == 1
-        self.is_sparse_sum = sparse and op is ADD
+        self.is_sparse_sum, self.over_sparse = sparse and op is ADD, arg.has_sparse
+        self.joins_sums = self.over_sparse and op is ADD
+        if self.over_sparse and not sparse:  # To what reads it, it is as good as an array.
+            self.has_sparse, self.read = False, self.size
+
+    def on(self, args: Sequence[Lazy], shape: Shape) -> Self:
+        other = super().on(args, shape)
+        other.read = other.size if self.over_sparse and not self.is_sparse else other.read
+        return other
 
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         if not self.args[0].size or not self.op.reorderable:
             return False
-        if self.op is not ADD and self.has_sparse:
+        if self.op is not ADD and self.over_sparse:
             return False
         if kernel.schedule:
             return True
-        if self.has_sparse:
+        if self.over_sparse:
             # Joining the kernel's sum must not take stored zeros from a sparse result's pattern.
             if as_factor:
                 return self.is_sparse or not kernel.result.is_sparse
@@ -76,7 +85,7 @@ class Stored(Lazy):
         if not (as_factor and (self.op is ADD or kernel.result is self)):
             total = nodes.total(body, summed, self.op)
             # A dense sum of no terms is a zero like any other, to the function around it.
-            return everywhere(kernel, total) if self.has_sparse and not self.is_sparse else total
+            return everywhere(kernel, total) if self.over_sparse and not self.is_sparse else total
         kernel.summed += summed
         return body
 

@@ -1,0 +1,152 @@
+"""Gradients against finite differences."""
+
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse
+from storage import read_storage
+from support import pick
+
+import sparsum as ss
+from sparsum.lazy.slopes import SLOPES
+
+CASES = int(os.environ.get("SPARSUM_CASES", "80"))
+
+
+def check(function, *args):
+    """Along a random direction within each argument's pattern."""
+    rng = np.random.default_rng(0)
+    for number, found in enumerate(ss.grad(function, range(len(args)))(*args)):
+        arg = args[number]
+        direction, dense = rng.standard_normal(np.shape(arg)), ss.asarray(found).to_numpy()
+        if isinstance(arg, ss.Tensor):
+            np.testing.assert_array_equal(read_storage(found)[1], read_storage(arg)[1])
+            direction *= read_storage(arg)[1]
+        step = ss.asarray(direction, format="csf") if isinstance(arg, ss.Tensor) else direction
+        ends = [
+            float(function(*args[:number], arg + h * step, *args[number + 1 :]))
+            for h in (1e-6, -1e-6)
+        ]
+        expected = (ends[0] - ends[1]) / 2e-6
+        assert dense.shape == np.shape(arg)
+        np.testing.assert_allclose(
+            (dense * direction).sum(), expected, 1e-4, 1e-7 * (1 + abs(ends[0]))
+        )
+
+
+def sparse(rng, shape, format="csf"):
+    return ss.asarray(rng.uniform(0.2, 0.9, shape) * (rng.random(shape) < 0.5), format=format)
+
+
+def random_program(rng, depth):
+    """A smooth function of four operands whose sides all have one length."""
+    if not depth:
+        number = rng.integers(4)
+        return lambda xs: xs[number]
+    f, g = (
+        random_program(rng, rng.integers(depth)) if n else random_program(rng, depth - 1)
+        for n in (0, 1)
+    )
+    unary = pick(rng, [np.sin, np.tanh, np.square, np.negative, np.cos])
+    binary = pick(rng, [np.add, np.subtract, np.multiply, np.multiply, np.logaddexp])
+    reduction, axis = pick(rng, [np.sum, np.mean, np.sum, np.prod]), pick(rng, [0, -1, None])
+    return pick(
+        rng,
+        [
+            lambda xs: unary(f(xs)),
+            lambda xs: binary(f(xs), g(xs)),
+            lambda xs: binary(f(xs), g(xs)),
+            lambda xs: f(xs) / (2 + np.square(g(xs))),
+            lambda xs: f(xs) @ g(xs) if np.ndim(f(xs)) and np.ndim(g(xs)) else f(xs),
+            lambda xs: reduction(f(xs), axis if np.ndim(f(xs)) else None),
+            lambda xs: np.transpose(f(xs)),
+            lambda xs: f(xs)[::-1] if np.ndim(f(xs)) else f(xs),
+            lambda xs: np.tril(f(xs)) if np.ndim(f(xs)) == 2 else f(xs),
+            lambda xs: np.where(xs[0] != 0, f(xs), g(xs)),
+        ],
+    )
+
+
+@pytest.mark.parametrize("seed", range(CASES // 2))
+def test_random_expressions(seed):
+    rng = np.random.default_rng([8, seed])
+    formats = pick(rng, ["csr", "csc", "coo"]), pick(rng, ["csr", "dcsr"])
+    args = [
+        *(sparse(rng, (4, 4), f) for f in formats),
+        rng.random((4,) * pick(rng, [1, 2])),
+        np.array(0.7),
+    ]
+    program = random_program(rng, 3)
+    check(lambda *xs: np.sum(np.sin(program(xs))), *args)
+
+
+@pytest.mark.parametrize("name", SLOPES)
+def test_every_slope(name):
+    ufunc, rng = getattr(np, name), np.random.default_rng(1)
+    args = rng.uniform(0.2, 0.9, (ufunc.nin, 5)) + (name == "arccosh")
+    check(lambda *xs: np.sum(ufunc(*xs)), *args)
+
+
+def attention(a, h, w):
+    scores = np.exp((a * (h @ w[:, 0] + (h @ w[:, 1])[:, None])).with_fill(-np.inf))
+    return np.tanh(scores / (scores.sum(1, keepdims=True) + 1e-9) @ h).sum()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        attention,
+        lambda a, h, w: (
+            (np.maximum(a.with_fill(-np.inf).max(1), 0) @ h).sum() + (a * h[:, 0]).min()
+        ),
+        lambda a, h, w: (ss.topk(a @ h @ h.T, 2) ** 2).sum(),
+        lambda a, h, w: np.einsum("ii,ij->", a, h) + a[1, 2] * h[0, 1] + np.sqrt(a).sum(),
+        lambda a, h, w: np.sin(np.lib.stride_tricks.sliding_window_view(a, 3, 1)[:, ::2] @ w).sum(),
+        lambda a, h, w: (((a - a.mean(0)) @ h) ** 2).sum() + ((a @ a) * a).sum(),
+    ],
+)
+def test_programs(function):
+    rng = np.random.default_rng(2)
+    check(function, sparse(rng, (6, 6), "csr"), rng.random((6, 3)), rng.random((3, 2)))
+
+
+def test_memory_follows_the_entries():
+    n, rng = 10**6, np.random.default_rng(0)
+    s = scipy.sparse.random_array((n, n), density=1e-7, format="csr", rng=0)
+    u, v = rng.random((2, n, 2))
+    loss = ss.value_and_grad(lambda a, u, v: ((a != 0) * (a - u @ v.T) ** 2).sum(), (0, 1))
+    value, (by_a, by_u) = loss(s, u, v)
+    rows, columns = s.tocoo().coords
+    error = scipy.sparse.csr_array(
+        (s.data - (u[rows] * v[columns]).sum(1), s.indices, s.indptr), s.shape
+    )
+    np.testing.assert_allclose(value, (error.data**2).sum())
+    np.testing.assert_allclose(by_a.to_scipy().data, 2 * error.data)
+    np.testing.assert_allclose(by_u, -2 * error @ v)
+    assert ss.grad(attention, 1)(s, u, np.ones((2, 2))).shape == u.shape
+
+
+@pytest.mark.parametrize(
+    ("function", "arg", "words"),
+    [
+        (lambda x: x * 2, np.ones(2), "scalar"),
+        (np.sum, np.ones(2, int), "floating"),
+        (lambda x: np.cumsum(x)[0] * x.sum(), np.ones(2), "grad"),
+        (lambda x: ss.operator(lambda a: a * a)(x).sum(), np.ones(2), "no derivative"),
+        (lambda x: ss.grad(lambda y: (y * y).sum())(x).sum(), np.ones(2), "gradient of a gradient"),
+    ],
+)
+def test_what_has_no_gradient_is_refused(function, arg, words):
+    with pytest.raises(ss.SparsumError, match=words):
+        ss.grad(function)(arg)
+
+
+def test_torch_sees_the_same_gradients():
+    torch = pytest.importorskip("torch")
+    from sparsum.torch import wrap
+
+    rng = np.random.default_rng(3)
+    a, layer = sparse(rng, (6, 6), "csr"), wrap(lambda a, h, w, c: np.tanh(a @ (h @ w) * c))
+    h, w = (torch.tensor(rng.random(shape), requires_grad=True) for shape in ((6, 3), (3, 2)))
+    assert torch.autograd.gradcheck(lambda h, w: layer(a, h, w, 0.5), (h, w))
