@@ -450,7 +450,7 @@ def test_no_plan_is_as_large_as_the_shape(large):
     }
     for program, expected in programs.items():
         np.testing.assert_allclose(ss.jit(program)(a, u, v), expected)
-    assert "refused" in ss.jit(lambda a, u: a + u[:, 0] * u[:, :1]).explain(a, u)
+    assert "refused" in ss.jit(lambda a, u: u[:, 0] * u[:, :1] + 1).explain(a, u)
 
 
 def test_work_on_a_repeated_array_is_done_once():
