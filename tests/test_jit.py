@@ -188,7 +188,7 @@ def test_pattern_with_fill_and_prune():
 
 def test_a_fill_is_never_lost_on_export(tmp_path):
     for export in (ss.Tensor.to_scipy, lambda t: ss.save(tmp_path / "a.mtx", t)):
-        with pytest.raises(ValueError, match="to_numpy|binsparse"):
+        with pytest.raises(ValueError, match=r"to_numpy|binsparse"):
             export(csr(M) + 1)
 
 
