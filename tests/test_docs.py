@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
         "docs/extending.md",
         "docs/jit.md",
         "docs/jobs.md",
+        "docs/tuning.md",
         "docs/kernels.md",
         "docs/mlir.md",
         "docs/mlir-syntax.md",
