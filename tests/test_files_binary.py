@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from pathlib import Path
 
 import binsparse
@@ -12,6 +13,7 @@ import scipy.sparse
 from binsparse.conversions import from_scipy, to_scipy
 
 import sparsum as ss
+from sparsum.cli import main
 from sparsum.errors import FileError
 
 M = np.array([[1.5, 0, -2, 0, 0], [0, 0, 0, 0, 0], [0, 3, 0, 0, 4]])
@@ -272,3 +274,9 @@ def test_a_fill_is_never_dropped(tmp_path, name):
     with pytest.raises(FileError, match=r"fill of 1\.0; binsparse \(\.bsp\.npz"):
         ss.save(tmp_path / name, ss.asarray(M, format="csr") + 1)
     assert not list(tmp_path.iterdir())
+
+
+def test_info_shows_a_fill(path, capsys):
+    ss.save(path, ss.asarray(M, format="csr") + 1)
+    assert main(["info", str(path), "--spy", str(path.with_name("a.png"))]) == 0
+    assert re.search(r"entries +4 .*\nfill +1\.0", capsys.readouterr().out)

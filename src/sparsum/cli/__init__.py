@@ -74,7 +74,7 @@ def _info(arguments: argparse.Namespace) -> None:
     tensor = ss.load(arguments.file)
     print(*describe(tensor), sep="\n")
     if arguments.spy:
-        arguments.spy.write_bytes(spy(data_of(tensor), 800))
+        arguments.spy.write_bytes(spy(data_of(tensor.with_fill(0)), 800))
 
 
 def _einsum(arguments: argparse.Namespace) -> None:

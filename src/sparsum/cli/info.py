@@ -34,13 +34,15 @@ _HOPELESS = 16
 
 
 def describe(tensor: ss.Tensor) -> Iterator[str]:
-    listed = tensor.asformat("coo") if tensor.ndim else tensor
+    listed = tensor.asformat("coo").with_fill(0) if tensor.ndim else tensor
     rows = {
         "shape": " x ".join(map(str, tensor.shape)) or "scalar",
         "dtype": str(tensor.dtype),
         "entries": f"{listed.nnz:,}"
         + (f" ({listed.nnz / tensor.size:.3%} of all elements)" if tensor.size else ""),
     }
+    if tensor.fill_value != 0:
+        rows["fill"] = str(tensor.fill_value)
     if tensor.ndim and listed.nnz:
         rows |= _structure(listed)
     yield from (f"{name:16}{text}" for name, text in rows.items())
