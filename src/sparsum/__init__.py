@@ -151,6 +151,7 @@ from sparsum.array.tensor import API_VERSIONS as _API_VERSIONS
 from sparsum.array.tensor import Tensor
 from sparsum.array.ufuncs import function_of as _function_of
 from sparsum.array.ufuncs import matmul
+from sparsum.array.without_nan import nanargmax, nanargmin, nancumprod, nancumsum
 from sparsum.elements.codebook import Codebook
 from sparsum.elements.element import ElementType
 from sparsum.elements.floats import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float16
@@ -278,6 +279,10 @@ __all__ = [
     "moveaxis",
     "nan",
     "nan_to_num",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
     "nanmax",
     "nanmean",
     "nanmin",
@@ -352,6 +357,8 @@ def __getattr__(name: str) -> Any:
     """Each of NumPy's elementwise functions is here under the same name."""
     if name == "testing":
         return import_module("sparsum.testing")
+    if name == "lib":  # xarray looks here for `sliding_window_view`, which NumPy hands back to us.
+        return _np.lib
     if name in _LATE:
         return getattr(import_module(f"sparsum.{_LATE[name]}"), name)
     if isinstance(found := vars(_np).get(name), _np.ufunc):

@@ -57,8 +57,9 @@ def full_like(
     shape: Any = None,
     format: FormatLike | None = None,
     device: Any = None,
+    order: Any = None,
 ) -> Tensor:
-    """As `numpy.full_like`. If `x` is sparse so is the result, which is all fill."""
+    """As `numpy.full_like`, but `order` is ignored. A sparse `x` gives a sparse result."""
     lazy = lazy_of(x)
     shape = lazy.shape if shape is None else importing.checked_shape(shape)
     if format is None and lazy.is_sparse and shape:
@@ -78,6 +79,7 @@ def _like(name: str, value: int) -> Any:
         shape: Any = None,
         format: FormatLike | None = None,
         device: Any = None,
+        order: Any = None,
     ) -> Tensor:
         return full_like(x, value, dtype, shape=shape, format=format, device=device)
 

@@ -34,13 +34,14 @@ from sparsum.eager import (
 from sparsum.eager.buffers import Buffers, build
 from sparsum.eager.operands import broadcast
 from sparsum.eager.subscripts import parse
-from sparsum.elements.element import Element, compute_type
+from sparsum.elements.element import Element, compute_type, numpy_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
 from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
 from sparsum.lazy import reductions, structure
 from sparsum.lazy.base import Lazy, same_value
+from sparsum.lazy.elementwise import cast
 
 
 def asarray(
@@ -207,6 +208,7 @@ def einsum(
     *operands: Any,
     format: FormatLike | None = None,
     out: Any = None,
+    dtype: ElementLike | None = None,
     optimize: Any = None,
 ) -> Result:
     """As `numpy.einsum`, on tensors, NumPy arrays and SciPy sparse arrays, in one fused kernel.
@@ -214,12 +216,22 @@ def einsum(
     The planner always picks the order, so `optimize` changes nothing.
     """
     _check_subscripts(subscripts)
+    if (element := _element(dtype)) is not None:
+        operands = tuple(compute(partial(_widened, numpy_type(element)), [o]) for o in operands)
     if not are_plain(operands):
         return compute(partial(_contract, subscripts), operands, out, _optional(format))
     format = out.format if format is None and isinstance(out, Tensor) else _optional(format)
     at_least = out.dtype if isinstance(out, Tensor | np.ndarray) else None
     result = arithmetic.einsum(subscripts, list(map(data_of, operands)), format, at_least)
     return deliver(wrap(result, format), operands, out)
+
+
+def _widened(dtype: np.dtype[Any], operand: Lazy) -> Lazy:
+    if not np.can_cast(operand.dtype, dtype):
+        raise UnsupportedTypeError(
+            f"an operand of {operand.dtype} cannot be cast to {dtype} safely"
+        )
+    return cast(operand, dtype)
 
 
 def _contract(text: str, *factors: Lazy) -> Lazy:

@@ -30,3 +30,9 @@ def _register_pool(threadpoolctl: Any) -> None:
 @when_imported("dask.array")
 def _register_chunk_type(dask_array: Any) -> None:
     dask_array.register_chunk_type(Tensor)
+
+
+@when_imported("dask.sizeof")
+def _register_size(module: Any) -> None:
+    """Workers go by this in deciding what to move, and when to spill to disk."""
+    module.sizeof.register(Tensor, lambda tensor: tensor.nbytes)
