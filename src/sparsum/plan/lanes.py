@@ -13,6 +13,7 @@ from sparsum.schedule.nest import Fold, Loop, Nest, Site, Write
 _MOST_REGISTERS = 4
 _MOST_LANES = 64
 _GATHER_LANES, _STREAM_LANES = 4, 8
+_LONG_FIBER = 14
 _CACHE_BYTES = 1 << 20
 
 # Branch prediction learns the fibers of a small operand, and short ones are then quicker scalar.
@@ -33,6 +34,19 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
         return _assign(nest, {nest.order[0]: lanes})
     along_sums = {site[0].index: _sum_lanes(problem, nest, site) for site in sites}
     return replace(_assign(nest, along_sums), prefetched=_scattered_fibers(problem, nest))
+
+
+def with_unrolling(problem: Problem, nest: Nest) -> Nest:
+    """In a long, simple innermost loop, the counting is a good part of the instructions."""
+    if not nest.sites:
+        return nest
+    loop, node, bound = nest.sites[-1]
+    if loop.lanes > 1 or (driver := nest.driver(loop.index, node, bound)) is None:
+        return nest
+    level = nest.depth(driver, bound)
+    is_long = problem.fanouts(driver)[level] > _LONG_FIBER and problem.entries >= SMALL_OPERAND
+    simple = nest.traits(driver, level).flat and not nest.sparse[driver].has_runs(level)
+    return with_loops(nest, {loop.index: {"unroll": 4}}) if is_long and simple else nest
 
 
 def _scattered_fibers(problem: Problem, nest: Nest) -> tuple[Access, ...]:
