@@ -7,7 +7,7 @@ from pathlib import Path
 import sparsum as ss
 from sparsum import files
 from sparsum.array.tensor import data_of
-from sparsum.cli import opt, run, taco
+from sparsum.cli import opt, run
 from sparsum.cli.info import describe
 from sparsum.compiler import STAGES
 from sparsum.eager.picture import spy
@@ -18,6 +18,8 @@ def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
         if argv[:1] == ["taco"]:  # Its flags are not of the kind that argparse reads.
+            from sparsum.cli import taco
+
             taco.main(argv[1:])
         else:
             arguments = _parser().parse_args(argv)

@@ -66,14 +66,17 @@ def empty(shape: tuple[int, ...], element: Element, format: Format | None = None
 
 
 def reshape(content: Content, shape: tuple[int, ...]) -> Content:
-    old = Entries.of(content)
+    return reshaped(Entries.of(content), shape).like(content, ordered=True)
+
+
+def reshaped(old: Entries, shape: tuple[int, ...]) -> Entries:
     if not len(old.values):
-        return empty(shape, element_of(content), operations.format_like(content, shape, 0))
+        return Entries([np.zeros(0, INT32)] * len(shape), old.values, shape)
     coordinates: list[Array] = []
     for before, after in _groups(old.shape, shape):
         offsets = raveled(old.coordinates[before], old.shape[before], len(old.values))
         coordinates += unraveled(offsets, shape[after])
-    return Entries(coordinates, old.values, shape).like(content, ordered=True)
+    return Entries(coordinates, old.values, shape)
 
 
 def _groups(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[slice, slice]]:
@@ -120,7 +123,15 @@ def placed(
     model: Content,
 ) -> Content:
     """Tensors of one type, each moved to its corner of a larger one. They must not overlap."""
-    lists, width = list(map(Entries.of, parts)), index_type(max(shape))
+    ends = [corner[0] + part.shape[0] for part, corner in zip(parts, corners, strict=True)]
+    ordered = all(end <= corner[0] for end, corner in zip(ends, corners[1:], strict=False))
+    return joined(list(map(Entries.of, parts)), corners, shape).like(model, ordered)
+
+
+def joined(
+    lists: Sequence[Entries], corners: Sequence[Sequence[int]], shape: tuple[int, ...]
+) -> Entries:
+    width = index_type(max(shape))
     coordinates = [
         np.concatenate(
             [
@@ -130,10 +141,7 @@ def placed(
         )
         for axis in range(len(shape))
     ]
-    ends = [corner[0] + part.shape[0] for part, corner in zip(parts, corners, strict=True)]
-    ordered = all(end <= corner[0] for end, corner in zip(ends, corners[1:], strict=False))
-    plain = np.concatenate([part.values for part in lists])
-    return Entries(coordinates, plain, shape).like(model, ordered)
+    return Entries(coordinates, np.concatenate([part.values for part in lists]), shape)
 
 
 def sort(content: Content, fill: np.generic, descending: bool) -> Content:

@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator
 
 from sparsum.eager import conversions
+from sparsum.eager.entries import Entries
 from sparsum.elements.element import Element, compute_type
 from sparsum.formats.format import Format
 from sparsum.mlir.run import entries, layout
@@ -59,7 +60,7 @@ class Insertions:
     def after(cls, tensor: Result, format: Format, element: Element) -> "Insertions":
         insertions = cls(format, element, tensor.shape)
         if conversions.count_entries(tensor):
-            insertions.extend(*entries.of(tensor, format.order))
+            insertions.extend(*entries.of(tensor, format.order)[:2])
         return insertions
 
     def reserve(self, more: int) -> None:
@@ -89,7 +90,7 @@ class Insertions:
             order = np.lexsort(rows[::-1])
             kept = order[np.append(np.diff(coordinates[:, order]).any(0), True)]
             coordinates, values = coordinates[:, kept], values[kept]
-        return entries.build((list(coordinates), values), self.shape, self.format, self.element)
+        return entries.build(Entries([*coordinates], values, self.shape), self.format, self.element)
 
 
 def _grown(array: Array, count: int, capacity: int) -> Array:

@@ -1,6 +1,5 @@
 """The operations of sparse_tensor that make, convert and take apart whole tensors."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,10 +11,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from sparsum import files
 from sparsum.eager import conversions, dispatch, importing, operations, values
 from sparsum.eager.buffers import read_only
+from sparsum.eager.entries import Entries, joined, reshaped
 from sparsum.errors import ArgumentError, FileError, FormatError, ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
-from sparsum.formats.types import NARROW_LIMIT
 from sparsum.lazy import indexing, tape
 from sparsum.lazy.base import Leaf
 from sparsum.mlir import levels, types
@@ -32,13 +31,11 @@ from sparsum.mlir.run.attributes import (
     shape_of,
 )
 from sparsum.mlir.run.drafts import copy
-from sparsum.mlir.run.entries import Entries
 from sparsum.mlir.run.machine import Machine, Value, Values, handles
 from sparsum.mlir.syntax import remark_at
 from sparsum.mlir.syntax.elements import SparseElements
-from sparsum.runtime import memory
 from sparsum.runtime.calls import Result
-from sparsum.scalar.dtypes import INDEX, INT32, Array
+from sparsum.scalar.dtypes import INDEX, Array
 
 
 def encoded_format(type: Attribute) -> Format:
@@ -68,13 +65,14 @@ def as_type(tensor: Result, old: Attribute | None, new: Attribute) -> Result:
     return values.recode(tensor, element)
 
 
-def from_entries(given: Entries, shape: tuple[int, ...], type: Attribute) -> Result:
+def from_entries(given: Entries, type: Attribute) -> Result:
     format = format_of(type)
     if format is None or format.is_dense:
-        dense = copy(np.broadcast_to(np.zeros((), dtype_of(type)), shape))
-        np.add.at(dense, tuple(given[0]), given[1].astype(dense.dtype))
+        dense = copy(np.broadcast_to(np.zeros((), dtype_of(type)), given.shape))
+        np.add.at(dense, tuple(given.coordinates), given.values.astype(dense.dtype))
         return dense
-    return entries.build(given, shape, format, element_of(type))
+    built: Result = entries.build(given, format, element_of(type))
+    return built
 
 
 # Constants
@@ -97,7 +95,7 @@ def listed(constant: Operation, order: Sequence[int]) -> tuple[Array, Array]:
 def _from_listing(constant: Operation, type: Attribute) -> Result:
     format = format_of(type)
     coordinates, given = listed(constant, format.order if format else ())
-    return from_entries((list(coordinates), given), shape_of(constant.result_types[0]), type)
+    return from_entries(Entries([*coordinates], given, shape_of(constant.result_types[0])), type)
 
 
 def constant(op: Operation) -> Result:
@@ -132,41 +130,23 @@ def _convert(m: Machine, op: Operation, tensor: Result) -> Result:
     return tape.call(lambda tensor: as_type(tensor, old, new), tensor)
 
 
-def joined(
-    parts: Sequence[tuple[Result, Sequence[int]]],
+def placed(
+    parts: Sequence[Result],
+    corners: Sequence[Sequence[int]],
     shape: tuple[int, ...],
     type: Attribute,
     keep_zeros: bool,
 ) -> Result:
-    """A tensor with the entries of each part, moved to the corner that it comes with."""
+    """A tensor with the entries of each part, moved to its corner."""
     order = encoded_format(type).order if format_of(type) else range(len(shape))
-    listings = [(entries.of(part, order, keep_zeros), corner) for part, corner in parts]
-    listed = np.concatenate([given for (_, given), _ in listings])
-    width = INT32 if max(importing.checked_shape(shape), default=0) <= NARROW_LIMIT else INDEX
-    coordinates, start = memory.allocate((len(shape), len(listed)), width, False, "a list"), 0
-    for (rows, given), corner in listings:
-        for row, offset, moved in zip(rows, corner, coordinates, strict=True):
-            np.add(row, offset, out=moved[start : start + len(given)], dtype=width)
-        start += len(given)
-    return from_entries((list(coordinates), listed), shape, type)
+    lists = [entries.of(part, order, keep_zeros) for part in parts]
+    return from_entries(joined(lists, corners, importing.checked_shape(shape)), type)
 
 
-def reshaped(tensor: Storage, shape: tuple[int, ...], type: Attribute) -> Result:
+def in_shape(tensor: Storage, shape: tuple[int, ...], type: Attribute) -> Result:
     if format_of(type) is None:
         return conversions.dense(tensor, tensor.dtype).reshape(shape)
-    rows, listed = entries.of(tensor, range(tensor.ndim))
-    old, new, coordinates = list(tensor.shape), list(shape), list[Array]()
-    # Dimensions are merged and split in the smallest groups, so that no number need overflow.
-    while new and len(listed):
-        a, b = min(len(old), 1), 1
-        while (have := math.prod(old[:a])) != (wanted := math.prod(new[:b])):
-            a, b = (a + 1, b) if have < wanted else (a, b + 1)
-        if have >= 2**63:
-            raise ShapeError("a reshape cannot merge dimensions with 2^63 or more elements")
-        linear = np.ravel_multi_index(rows[:a], old[:a]) if a else np.zeros(len(listed), INDEX)
-        coordinates += np.unravel_index(linear, new[:b])
-        rows, old, new = rows[a:], old[a:], new[b:]
-    return from_entries((coordinates or [np.zeros(0, INDEX)] * len(shape), listed), shape, type)
+    return from_entries(reshaped(Entries.of(tensor), shape), type)
 
 
 class Slice(Storage):
@@ -193,9 +173,9 @@ def sliced(tensor: Result, picks: Sequence[Any], old: Attribute, new: Attribute)
 
 def patched(tensor: Result, part: Result, picks: Sequence[Any], type: Attribute) -> Result:
     """`tensor` with the entries of `part` in place of all its own in a slice."""
-    rows, listed = entries.of(tensor, range(tensor.ndim))
+    rows, listed, shape = Entries.of(tensor)
     if part.ndim:
-        own, given = entries.of(part, range(part.ndim), keep_zeros=isinstance(part, Storage))
+        own, given, _ = entries.of(part, range(part.ndim), keep_zeros=isinstance(part, Storage))
     else:
         own, given = [], part[part != 0]  # type: ignore[index]
     rest, outside, moved = iter(own), np.zeros(len(listed), bool), []
@@ -209,7 +189,7 @@ def patched(tensor: Result, part: Result, picks: Sequence[Any], type: Attribute)
         moved.append(offset + step * within)
     pairs = zip([*rows, listed], [*moved, given], strict=True)
     *coordinates, listed = (np.append(old[outside].astype(new.dtype), new) for old, new in pairs)
-    return from_entries((coordinates, listed), tensor.shape, type)
+    return from_entries(Entries(coordinates, listed, shape), type)
 
 
 @handles("sparse_tensor.slice.offset", "sparse_tensor.slice.stride", traceable=True)
@@ -329,7 +309,7 @@ def _new(m: Machine, op: Operation, source: object) -> Result:
         return as_type(content, None, type)
     if symmetry != "general":
         remark_at(op, f"{path} is {symmetry}, and as in MLIR only the half that it lists is read")
-    return from_entries((list(content.coords), given), content.shape, type)
+    return from_entries(Entries([*content.coords], given, content.shape), type)
 
 
 @handles("sparse_tensor.out")

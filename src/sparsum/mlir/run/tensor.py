@@ -150,7 +150,7 @@ def _pad(m: Machine, op: Operation, source: Value, *dynamic: Value) -> Value:
     else:
         (fill,) = m.run(region, list(map(np.int64, low)))
         if isinstance(source, Storage) and fill == 0:
-            return sparse.joined([(source, low)], shape, new, keep_zeros=True)
+            return sparse.placed([source], [low], shape, new, keep_zeros=True)
         padded = drafts.copy(_repeated(fill, new, shape))
     padded[tuple(map(slice, low, stops))] = conversions.dense(source, source.dtype)
     return sparse.as_type(padded, None, new)
@@ -167,7 +167,7 @@ def _concatenate(m: Machine, op: Operation, *parts: Value) -> Value:
         memory.ensure_room(math.prod(shape) * dtype_of(type).itemsize, "a concatenation")
         return np.concatenate([conversions.dense(part, dtype_of(type)) for part in parts], axis)
     corners = ([start * (a == axis) for a in range(len(shape))] for start in starts)
-    return sparse.joined(list(zip(parts, corners, strict=True)), shape, type, keep_zeros=False)
+    return sparse.placed(parts, [*corners], shape, type, keep_zeros=False)
 
 
 @handles("tensor.extract_slice", traceable=True)
@@ -203,7 +203,7 @@ def _reshape(m: Machine, op: Operation, source: Value, *dynamic: Value) -> Value
     old, (new,) = op.operand_types[0], op.result_types
     shape = shapes.reshaped(op, source.shape, dynamic)
     if isinstance(source, Storage):
-        return sparse.reshaped(source, shape, new)
+        return sparse.in_shape(source, shape, new)
     memory.ensure_room(source.nbytes * any(source.strides), "a reshape")
     return sparse.as_type(source.reshape(shape), old, new)
 
