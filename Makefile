@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-gpu lint bench bench-gpu
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n auto
+
+test-gpu: $(VENV)/installed-dev
+	$(BIN)/pytest -q -rs --gpu -m gpu
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -18,6 +21,9 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: $(VENV)/installed
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

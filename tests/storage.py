@@ -98,6 +98,7 @@ def stored_values(tensor):
 
 def read_storage(tensor):
     """Checks that the buffers are valid and canonical. Gives the dense form and the pattern."""
+    tensor = tensor.to_device("cpu")
     format, shape, buffers = tensor.format, tensor.shape, tensor.buffers
     assert not any(buffer.flags.writeable for buffer in buffers.values())
     paths = [((), 0)]

@@ -1,6 +1,7 @@
 """Random tensors, and comparisons that also check a result's storage."""
 
 import numpy as np
+import pytest
 from storage import read_storage
 
 import sparsum as ss
@@ -10,6 +11,16 @@ DTYPES = [np.dtype(code) for code in "?bhilBHILfdFD"]
 
 
 forced_threads = threads.forced
+
+
+def seeds_on_devices(count):
+    """Parametrizes a test with `count` seeds on the CPU, and the first eighth on the GPU too."""
+    cases = [(seed, "cpu") for seed in range(count)] + [(s, "cuda") for s in range(count // 8)]
+    return pytest.mark.parametrize(("seed", "device"), cases, indirect=["device"])
+
+
+def placed(operands, device):
+    return [o if device == "cpu" else ss.asarray(o).to_device(device) for o in operands]
 
 
 def pick(rng, options):

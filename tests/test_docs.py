@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
         "docs/formats.md",
         "docs/files.md",
         "docs/extending.md",
+        "docs/gpu.md",
         "docs/jit.md",
         "docs/jobs.md",
         "docs/tuning.md",

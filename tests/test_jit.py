@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 import scipy.sparse
 from storage import read_storage
-from support import assert_same, forced_threads, pick, random_array, random_format
+from support import (
+    assert_same,
+    forced_threads,
+    pick,
+    placed,
+    random_array,
+    random_format,
+    seeds_on_devices,
+)
 
 import sparsum as ss
 from sparsum import compiler
@@ -80,8 +88,10 @@ def random_program(rng, shapes, depth):
     )
 
 
-@pytest.mark.parametrize("seed", range(CASES))
-def test_random_programs(seed):
+@seeds_on_devices(CASES)
+def test_random_programs(seed, device, monkeypatch):
+    if device == "cuda":  # Only NumPy has the last function.
+        monkeypatch.setitem(globals(), "BINARY", BINARY[:-1])
     rng = np.random.default_rng([5, seed])
     side, operands, arrays = pick(rng, [2, 3, 5, 9]), [], []
     for _ in range(3):
@@ -97,6 +107,7 @@ def test_random_programs(seed):
             ss.asarray(arrays[-1], format=format if sparse else "dense", fill_value=fill)
         )
     program = random_program(rng, arrays, pick(rng, [1, 2, 2, 3]))
+    operands = placed(operands, device)
 
     expected, eager = np.asarray(program(arrays)), program(operands)
     with forced_threads(3):

@@ -165,7 +165,7 @@ def test_sixteen_operands():
         ("pos(j,p,c)", "not a sparse operand"),
         ("reorder(j,i)", "only part of the expression"),
         ("parallelize(j,CPUThread,Atomics)", "outermost"),
-        ("parallelize(i,GPUBlock,NoRaces)", "CPUThread or CPUVector"),
+        ("parallelize(i,TPU,NoRaces)", "CPUThread, CPUVector"),
         ("vectorize(i)", "side by side"),
         ("bound(i,b,2,MaxExact)", "i goes to 3"),
         ("precompute(B(i,j)*d(j),j,w)", "not part of"),

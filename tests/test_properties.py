@@ -12,9 +12,11 @@ from support import (
     dense_form,
     forced_threads,
     pick,
+    placed,
     random_array,
     random_format,
     random_strides,
+    seeds_on_devices,
 )
 
 import sparsum as ss
@@ -136,8 +138,8 @@ def planner(request, monkeypatch):
     forget()
 
 
-@pytest.mark.parametrize("seed", range(CASES))
-def test_einsum(seed, planner):
+@seeds_on_devices(CASES)
+def test_einsum(seed, device, planner):
     rng = np.random.default_rng([1, seed])
     letters = "itjsk"[: pick(rng, [1, 2, 2, 3, 3, 3, 3, 4, 4, 5])]
     extents = {index: pick(rng, EXTENTS[: 20 if len(letters) < 4 else 12]) for index in letters}
@@ -150,20 +152,22 @@ def test_einsum(seed, planner):
     subscripts = ",".join(terms) + "->" + result
     operands, arrays, patterns = random_operands(rng, terms, extents)
     format = random_format(rng, len(result)) if rng.random() < 0.6 else None
+    operands = placed(operands, device)
     planner(rng)
 
     expected, pattern = reference_einsum(subscripts, arrays), np.einsum(subscripts, *patterns)
     check(lambda: ss.einsum(subscripts, *operands, format=format), expected, pattern, operands)
 
 
-@pytest.mark.parametrize("seed", range(CASES // 2))
-def test_operators(seed, planner):
+@seeds_on_devices(CASES // 2)
+def test_operators(seed, device, planner):
     rng = np.random.default_rng([2, seed])
     letters = "ijk"[: pick(rng, [1, 2, 2, 2, 3])]
     extents = {index: pick(rng, EXTENTS) for index in letters}
     terms = [letters, letters[rng.integers(len(letters) + 1) * (rng.random() < 0.3) :]]
     operands, arrays, patterns = random_operands(rng, terms[:: pick(rng, [1, -1])], extents)
     op = pick(rng, [operator.add, operator.sub, operator.mul])
+    operands = placed(operands, device)
     planner(rng)
 
     if op is operator.sub and all(array.dtype == bool for array in arrays):
@@ -176,8 +180,8 @@ def test_operators(seed, planner):
     check(lambda: op(*operands), op(*arrays), pattern, operands)
 
 
-@pytest.mark.parametrize("seed", range(CASES // 2))
-def test_fused_unions_and_intersections(seed, planner):
+@seeds_on_devices(CASES // 2)
+def test_fused_unions_and_intersections(seed, device, planner):
     """Trees that mix sums and products, under a sum, built as graphs."""
     rng = np.random.default_rng([3, seed])
     letters = "ijk"[: pick(rng, [1, 2, 2, 3])]
@@ -210,15 +214,15 @@ def test_fused_unions_and_intersections(seed, planner):
     kept = tuple(index for axis, index in enumerate(letters) if axis not in axes)
     definition = nodes.Definition(kept, nodes.total(value, [letters[axis] for axis in axes]))
     request = Request(definition, extents, random_format(rng, len(kept)), "a test")
-    data = list(map(data_of, operands))
+    data = list(map(data_of, placed(operands, device)))
     planner(rng)
 
     run = dispatch.program(request, data).compile()
     check(lambda: ss.Tensor(run(*data)), expected.sum(axes), pattern.any(axes), operands)
 
 
-@pytest.mark.parametrize("seed", range(CASES // 2))
-def test_construction_and_conversion(seed):
+@seeds_on_devices(CASES // 2)
+def test_construction_and_conversion(seed, device):
     rng = np.random.default_rng([4, seed])
     shape = tuple(pick(rng, EXTENTS[1:]) for _ in range(pick(rng, [1, 2, 2, 3, 4])))
     count = pick(rng, [0, 1, 5, 40, 300, 9000])
@@ -234,7 +238,7 @@ def test_construction_and_conversion(seed):
     check(lambda: ss.from_coords(coords, values, shape, format=first), expected, pattern, [tensor])
     if first.pads:
         pattern = expected != 0
-    check(lambda: tensor.asformat(second), expected, pattern, [tensor])
+    check(lambda: tensor.to_device(device).asformat(second), expected, pattern, [tensor])
     rebuilt = ss.from_buffers(tensor.format, shape, tensor.buffers)
     assert rebuilt.format == first
     np.testing.assert_array_equal(dense_form(rebuilt), expected)

@@ -1,6 +1,7 @@
 """The pipeline, from a definition to a call, as one flat list of stages.
 
-graph -> nest -> loops -> vector -> llvm -> asm, or from loops to c, or from vector to mlir
+graph -> nest -> loops -> vector -> llvm -> asm, or from loops to c, or from vector to mlir;
+for a GPU, nest -> grid -> ptx
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ import numpy as np
 
 from sparsum.backend import c, llvm, machine, mlir
 from sparsum.backend.target import Target, host
-from sparsum.errors import ArgumentError
+from sparsum.errors import ArgumentError, DeviceError
 from sparsum.formats.format import Format
 from sparsum.formats.maps import Digit, dimensions_of, extent_of
+from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Data, Storage, type_of
 from sparsum.formats.types import PositionsOverflow, SparseType, StageOverflow
 from sparsum.graph.nodes import PINNED, Definition, Index, operand_name
@@ -35,7 +37,7 @@ from sparsum.schedule.commands import Schedule
 from sparsum.schedule.nest import Job, Nest, Sort, SortFibers
 from sparsum.vectorize import vectorize
 
-STAGES = ("graph", "nest", "loops", "vector", "c", "mlir", "llvm", "asm")
+STAGES = ("graph", "nest", "loops", "vector", "c", "mlir", "llvm", "asm", "grid", "ptx")
 
 # Dense widths that are common enough to get kernels of their own.
 _EXACT_WIDTHS = (16, 32, 64)
@@ -95,6 +97,7 @@ class Program:
         format.check_shape([extents[index] for index in definition.indices])
         self.extents, self.purpose = {**extents, PINNED: 1}, purpose
         self.target = target or host()
+        self.on_gpu, self.grid = on_gpu(operands, purpose), schedule.grid if schedule else None
         self.problem = Problem(
             definition,
             tuple(map(_describe, operands)),
@@ -109,6 +112,8 @@ class Program:
             schedule=schedule,
             exact=frozenset(i for i, n in extents.items() if n in _EXACT_WIDTHS),
         )
+        if self.on_gpu:
+            self.problem = _for_gpu(self.problem)
 
     def compile(self) -> Runner:
         """The program as a function of the operands."""
@@ -153,6 +158,8 @@ class Program:
             raise ArgumentError(f"unknown stage {stage!r}: use one of {', '.join(STAGES)}")
         if stage == "graph":
             return str(self.problem.definition)
+        if stage in ("grid", "ptx"):
+            return self._gpu_source(stage)
         # Exported code has no caller that would try again.
         steps = plan(
             replace(self.problem, stages=False) if stage in ("c", "mlir") else self.problem
@@ -166,6 +173,22 @@ class Program:
             f"{comment} step {number}, on {title}\n{text}"
             for number, (title, text) in enumerate(zip(titles, texts, strict=True), 1)
         )
+
+    def _gpu_source(self, stage: str) -> str:
+        """Each step as a module of its own. A sort is the device's own, and has none."""
+        from sparsum.gpu import calls as gpu
+
+        texts = (
+            gpu.source(step, self._extents_of(step), self.problem, self.grid, stage)
+            for step in plan(_for_gpu(self.problem))
+        )
+        return "\n\n".join(filter(None, texts))
+
+    def _extents_of(self, step: Step) -> dict[Index, int]:
+        extents = dict(self.extents)
+        for new, old in step.renames:
+            extents[new] = extents[old]
+        return extents
 
     def _runner(self, steps: Plan) -> Runner:
         runners = [self._step_runner(step) for step in steps]
@@ -182,18 +205,31 @@ class Program:
         return run
 
     def _step_runner(self, step: Step) -> Runner:
-        job = step.job
+        job, extents = step.job, self._extents_of(step)
+        if self.on_gpu:
+            from sparsum.gpu import calls as gpu
+
+            return gpu.runner(job, extents, self.grid, self.purpose)
         if isinstance(job, Relayout):
             return calls.relayout(job.axis, self.purpose)
         if isinstance(job, Sort):
             return calls.sort(executable(job), job, self.purpose)
-        extents = dict(self.extents)
-        for new, old in step.renames:
-            extents[new] = extents[old]
         if isinstance(job, Nest):
             return calls.nest(executable(job), job, extents, self.purpose)
         merge = cache(lambda: self._step_runner(step._replace(job=job.merge)))
         return calls.settle(executable(SortFibers(job.source)), job, merge, self.purpose)
+
+
+def on_gpu(operands: Sequence[Data], purpose: str) -> bool:
+    """Scalars and ranges are on no device. All other operands must be on the same one."""
+    devices = {data.device for data in operands if data.ndim and not isinstance(data, Steps)}
+    if len(devices) > 1:
+        raise DeviceError(f"{purpose} has operands on both the CPU and the GPU: use to_device()")
+    return "cuda" in devices
+
+
+def _for_gpu(problem: Problem) -> Problem:
+    return replace(problem, vectors=Vectors(128, masked=True, warps=True), stages=False)
 
 
 def _check_bounds(schedule: Schedule | None, extents: Mapping[Index, int]) -> None:

@@ -16,7 +16,7 @@ from sparsum.array.methods import as_numpy, implements
 from sparsum.array.numpy_like import own_errors, whole_numbers
 from sparsum.array.results import compute
 from sparsum.array.tensor import Result, Tensor, lazy_of
-from sparsum.eager import entries, importing, operations, rows
+from sparsum.eager import devices, entries, importing, operations, rows
 from sparsum.eager.entries import Entries
 from sparsum.elements.element import compute_type
 from sparsum.elements.registry import ElementLike, as_element
@@ -119,7 +119,7 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Result, ...]:
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A dense tensor on the memory of any array that speaks DLPack."""
-    if isinstance(x, Tensor):
+    if isinstance(x, Tensor) or devices.is_gpu_array(x):
         return asarray(x, copy=copy, device=device)
     return asarray(np.from_dlpack(x, copy=copy), format="dense", device=device)
 

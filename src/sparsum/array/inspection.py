@@ -8,6 +8,7 @@ from sparsum.array.functions import broadcast_to, einsum
 from sparsum.array.methods import implements
 from sparsum.array.numpy_like import own_errors
 from sparsum.array.tensor import Tensor
+from sparsum.eager import devices
 from sparsum.eager.importing import MAX_RANK
 from sparsum.elements.element import ElementType
 from sparsum.scalar.dtypes import FLOAT64, INT64, DType
@@ -83,7 +84,7 @@ class Info:
         return "cpu"
 
     def devices(self) -> tuple[str, ...]:
-        return ("cpu",)
+        return devices.available()
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         floats = {"real floating": FLOAT64, "complex floating": np.dtype(complex)}

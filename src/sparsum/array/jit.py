@@ -12,7 +12,7 @@ import numpy as np
 from sparsum.array import purity, replay
 from sparsum.array.results import deliver, tensor_of
 from sparsum.array.tensor import Tensor, lazy_of
-from sparsum.eager import dispatch, explain, scipy_arrays
+from sparsum.eager import devices, dispatch, explain, scipy_arrays
 from sparsum.errors import OutOfMemoryError
 from sparsum.formats.format import FormatLike, as_format
 from sparsum.lazy import tape
@@ -116,7 +116,11 @@ def jit(function: Callable[..., Any] | None = None, /, *, format: FormatLike | N
 
 
 def _is_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor | np.ndarray) or scipy_arrays.is_scipy(value)
+    return (
+        isinstance(value, Tensor | np.ndarray)
+        or scipy_arrays.is_scipy(value)
+        or devices.is_gpu_array(value)
+    )
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -20,7 +20,7 @@ def key_of(args: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
         data = arg._data if kind is Tensor else arg
         if type(data) is np.ndarray and data.ndim:
             key += (kind, data.dtype, data.shape, data.strides)
-        elif type(data) is Storage:
+        elif type(data) is Storage or (kind is Tensor and getattr(data, "device", "") == "cuda"):
             key += (data.signature, arg._fill)
         elif kind in (int, bool, float, complex, str, type(None)) or isinstance(arg, np.number):
             key += (kind, repr(arg))  # Equal numbers may differ, as 0.0 and -0.0 do.

@@ -11,7 +11,7 @@ from sparsum.array.tensor import Result, Tensor, lazy_of, view_of
 from sparsum.eager import (
     values,
 )
-from sparsum.eager.operands import is_sparse
+from sparsum.eager.operands import is_on_gpu, is_sparse
 from sparsum.eager.operations import DENSE
 from sparsum.errors import (
     ArgumentError,
@@ -78,6 +78,8 @@ def deliver(result: Tensor, operands: Sequence[Any], out: Any = None) -> Result:
     if isinstance(result._data, implicit.Implicit):
         return result
     if is_sparse(data := result._stored) or not any(isinstance(o, np.ndarray) for o in operands):
+        return result
+    if is_on_gpu(data):  # The arrays were only scalars.
         return result
     array = data if isinstance(data, np.ndarray) else result.to_numpy()
     return array if array.ndim else array[()]

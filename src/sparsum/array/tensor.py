@@ -18,6 +18,7 @@ from sparsum.array.methods import Methods
 from sparsum.eager import (
     buffers,
     conversions,
+    devices,
     dispatch,
     foreign,
     importing,
@@ -26,7 +27,7 @@ from sparsum.eager import (
     scipy_arrays,
     values,
 )
-from sparsum.eager.operands import Broadcast, Content, base_of, element_of, is_sparse
+from sparsum.eager.operands import Broadcast, Content, base_of, element_of, is_on_gpu, is_sparse
 from sparsum.eager.operations import DENSE
 from sparsum.elements.element import Element, ElementType, numpy_type
 from sparsum.elements.registry import ElementLike, as_element
@@ -195,12 +196,16 @@ class Tensor(Methods):
 
     @property
     def device(self) -> str:
-        return "cpu"
+        data = self._data.value if isinstance(self._data, Implicit) else self._data
+        on_gpu = data.on_gpu if isinstance(data, Lazy) else is_on_gpu(data)
+        return "cuda" if on_gpu else "cpu"
 
-    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
-        if device != "cpu":
-            raise ArgumentError(f"there is no device {device!r}")
-        return self
+    def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
+        """The same tensor on the `"cpu"` or on `"cuda"`, the GPU."""
+        if device == "cpu" == self.device:
+            return self
+        moved = Tensor(devices.moved(self._stored, device), self._dense_format, self._fill)
+        return Tensor(lazy_of(moved)) if self.is_traced else moved
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *API_VERSIONS):
@@ -211,34 +216,35 @@ class Tensor(Methods):
         """A dense tensor's own memory, unless the consumer cannot be told that it is read-only."""
         if is_sparse(self._stored):
             raise ExportError("DLPack holds only dense tensors: export each of its `buffers`")
+        if is_on_gpu(self._stored):
+            return devices.exported(self._stored).__dlpack__(**options)
         versioned = (options.get("max_version") or (0,))[0] >= 1
         shares = versioned or options.get("copy") is False
         return (np.asarray(self) if shares else self.to_numpy()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return np.empty(0).__dlpack_device__()
+        return devices.dlpack_device(self.device)
 
     def to_numpy(self) -> Array:
         """A new dense array."""
-        dense = Leaf(self._stored, self._fill or 0).to_numpy()
-        return values.cast(
-            dense, self.dtype, copy=dense is self._stored or not dense.flags.writeable
-        )
+        content = devices.moved(self._stored, "cpu")
+        dense = Leaf(content, self._fill or 0).to_numpy()
+        return values.cast(dense, self.dtype, copy=dense is content or not dense.flags.writeable)
 
     def to_scipy(self, *, copy: bool = True) -> Any:
         """A SciPy sparse array: CSR, CSC, BSR or DIA for those formats, and otherwise COO.
 
         Without `copy`, it has read-only views of the tensor's buffers where their types allow.
         """
-        return scipy_arrays.to_scipy(data_of(self), copy)
+        return scipy_arrays.to_scipy(data_of(self.to_device("cpu")), copy)
 
     def to_torch(self) -> Any:
         """A new PyTorch tensor: strided, CSR, CSC or BSR for those formats, and otherwise COO."""
-        return foreign.to_torch(data_of(self))
+        return foreign.to_torch(data_of(self.to_device("cpu"))).to(self.device)
 
     def to_pydata(self) -> Any:
         """A new pydata/sparse array with the same fill: GCXS for CSR and CSC, and otherwise COO."""
-        return foreign.to_pydata(self._stored, self._fill or 0)
+        return foreign.to_pydata(self.to_device("cpu")._stored, self._fill or 0)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if is_sparse(self._stored):
@@ -309,7 +315,9 @@ class Tensor(Methods):
         if isinstance(data, np.ndarray):
             elements = np.array2string(data, separator=", ", prefix="Tensor(")
             return f"Tensor({elements}, dtype={element})"
-        if isinstance(data, Broadcast):
+        if is_on_gpu(data):
+            how = f"{self.nnz} entries in {self.format}, on the GPU"
+        elif isinstance(data, Broadcast):
             how = "a range" if isinstance(data.base, Steps) else f"broadcast from {data.base.shape}"
         else:
             how = f"{self.nnz} entries in {self.format}" + f", fill {self._fill}" * (
@@ -321,7 +329,7 @@ class Tensor(Methods):
         """In a notebook, a picture of the pattern."""
         if not isinstance(self._data, Storage) or not is_sparse(self._data):
             return None
-        png = base64.b64encode(picture.spy(self._stored, 256)).decode()
+        png = base64.b64encode(picture.spy(self.to_device("cpu")._stored, 256)).decode()
         return (
             f'<p><code>{html.escape(repr(self))}</code></p><img src="data:image/png;base64,{png}">'
         )

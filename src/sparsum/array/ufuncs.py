@@ -15,6 +15,7 @@ from sparsum.array.results import compute, deliver, lazies_of, settle
 from sparsum.array.tensor import Result, Tensor, are_plain, data_of
 from sparsum.eager import (
     arithmetic,
+    devices,
     dispatch,
     operations,
     scipy_arrays,
@@ -212,4 +213,4 @@ def _on_values(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | None:
 
 def _is_operand(obj: Any) -> bool:
     known = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple)
-    return isinstance(obj, known) or scipy_arrays.is_scipy(obj)
+    return isinstance(obj, known) or scipy_arrays.is_scipy(obj) or devices.is_gpu_array(obj)

@@ -47,7 +47,7 @@ def emit_kernel(kernel: st.Kernel) -> Module:
 def emit_functions(functions: Iterable[st.Function], target: Target) -> Module:
     module = Module(target.pause)
     for function in functions:
-        writer = _FunctionWriter(module)
+        writer = FunctionWriter(module)
         params = [str(writer.parameter(param)) for param in function.params]
         writer.define(f"define i64 @{function.name}({', '.join(params)}) nounwind", function.body)
     return module
@@ -72,13 +72,13 @@ def _emit_task(
     free = set(st.free_names(body))
     used = {field: name for field, name in enumerate(words) if name in free}
 
-    inner = _FunctionWriter(module)
+    inner = FunctionWriter(module)
     params = [inner.parameter(name) for name in (*used.values(), *numbers)]
     fixed = [_CONTEXT, Register(POINTER, "%sink")]
     listed = ", ".join(str(p).replace("ptr ", "ptr noalias ") for p in (*fixed, *params))
     inner.define(f"define internal i64 @{symbol}.body({listed}) noinline nounwind", body)
 
-    outer = _FunctionWriter(module)
+    outer = FunctionWriter(module)
     outer.stack.append("  %sink = alloca [16 x i8], align 16")
     for number, name in used.items():
         address = outer.field(_record(words), Register(POINTER, "%words"), number)
@@ -89,7 +89,7 @@ def _emit_task(
     outer.define(header, (), status)
 
 
-class _FunctionWriter(ValueWriter):
+class FunctionWriter(ValueWriter):
     """Mutable variables live on the stack, from where LLVM promotes them to registers."""
 
     def __init__(self, module: Module) -> None:

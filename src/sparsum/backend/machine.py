@@ -23,8 +23,9 @@ def object_code(text: str, target: Target) -> bytes:
     return bytes(_machine(target).emit_object(_optimize(text, target)))
 
 
-def assembly(text: str, target: Target) -> str:
-    return str(_machine(target).emit_assembly(_optimize(text, target)))
+def assembly(text: str, target: Target, library: bytes | None = None) -> str:
+    """The code includes what it calls of the `library`, which is bitcode."""
+    return str(_machine(target).emit_assembly(_optimize(text, target, library)))
 
 
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> dict[str, int]:
@@ -40,10 +41,20 @@ def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> dic
     return {name: library[name] for name in exports}
 
 
-def _optimize(text: str, target: Target) -> Any:
+def _optimize(text: str, target: Target, library: bytes | None = None) -> Any:
     machine = _machine(target)
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text, context := llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
+    if library:
+        linked = llvm.parse_bitcode(library, context)
+        linked.triple, linked.data_layout = module.triple, module.data_layout
+        for function in linked.functions:
+            if not function.is_declaration:
+                function.linkage = "linkonce_odr"
+        module.link_in(linked)
+        for function in module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"
     module.verify()
     # The loops arrive in their final shape. LLVM cannot know that most of them are short.
     options = llvm.create_pipeline_tuning_options(speed_level=_OPTIMIZATION_LEVEL)

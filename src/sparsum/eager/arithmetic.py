@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.eager import conversions, dispatch, operations, subscripts
-from sparsum.eager.operands import Broadcast, Content, broadcast
+from sparsum.eager import blas, conversions, dispatch, operations, subscripts
+from sparsum.eager.operands import Broadcast, Content, broadcast, is_on_gpu, is_sparse
 from sparsum.eager.operations import DENSE, Request
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
@@ -35,6 +35,10 @@ def einsum(
 def matmul(left: Content, right: Content) -> Content:
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return _with_numpy(operations.matmul((left, right)), lambda: left @ right)
+    if not is_sparse(left) and not is_sparse(right) and is_on_gpu(left):
+        request = operations.matmul((left, right))
+        if product := blas.contraction(request.definition, (left, right), request.extents):
+            return product(left, right)
     return dispatch.run(operations.matmul, (left, right))
 
 

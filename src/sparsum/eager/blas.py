@@ -6,7 +6,9 @@ from string import ascii_letters
 
 import numpy as np
 
-from sparsum.eager.operands import Content
+from sparsum.eager import devices
+from sparsum.eager.operands import Broadcast, Content, is_on_gpu
+from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Access, Definition, Index, Map, Reduce
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import Array
@@ -27,12 +29,28 @@ def contraction(
     arrays = [operands[factor.operand] for factor in factors]
     terms = [[index for index in factor.indices if index != PINNED] for factor in factors]
     plain = all(type(a) is np.ndarray and a.dtype == definition.value.dtype for a in arrays)
+    on_gpu = all(
+        is_on_gpu(a)
+        and not isinstance(a, Storage | Broadcast)
+        and a.dtype == definition.value.dtype
+        for a in arrays
+    )
+    if on_gpu:  # cuBLAS has only these types.
+        plain = (
+            definition.value.dtype.kind in "fc"
+            and all(extents.values())
+            and not any(PINNED in f.indices for f in factors)
+        )
     reuses = len({frozenset(term) for term in terms if term}) > 1
     covers = {index for term in terms for index in term} == extents.keys()
     if not (plain and reuses and covers and len(factors) == len(args) and len(extents) <= 52):
         return None
     letters = dict(zip(extents, ascii_letters, strict=False))
     *inputs, output = ("".join(map(letters.__getitem__, t)) for t in (*terms, definition.indices))
+
+    text = f"{','.join(inputs)}->{output}"
+    if on_gpu:
+        return lambda *operands: devices.einsum(text, [operands[f.operand] for f in factors])
 
     def compute(*operands: Array) -> Array:
         size = math.prod(extents[index] for index in definition.indices)
@@ -41,7 +59,6 @@ def contraction(
             operands[f.operand][tuple(0 if i == PINNED else slice(None) for i in f.indices)]
             for f in factors
         )
-        text = f"{','.join(inputs)}->{output}"
         return np.asarray(np.einsum(text, *squeezed, optimize=_OPTIMIZE))
 
     return compute

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparsum.eager import conversions, importing, operations, values
+from sparsum.eager import conversions, devices, importing, operations, values
 from sparsum.eager.operands import Content, element_of
 from sparsum.elements.element import Element, ElementType, compute_type
 from sparsum.elements.registry import as_element
@@ -31,6 +31,8 @@ def read_only(array: Array) -> Array:
 def export(content: Content, format: Format) -> dict[str, Array]:
     element = element_of(content)
     data = conversions.convert(content, format, element)
+    if data.device != "cpu":
+        return devices.buffers(data, format)
     if not isinstance(data, Storage):
         return {"values": read_only(data.transpose(format.order).ravel())}
     if data.type.format != format:  # Dense codes are packed in an order of their own.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sparsum.eager import dispatch, operations, values
-from sparsum.eager.operands import Broadcast, Content, base_of, element_of, is_sparse
+from sparsum.eager.operands import Broadcast, Content, base_of, element_of, is_on_gpu, is_sparse
 from sparsum.elements.element import Element
 from sparsum.errors import OutOfMemoryError
 from sparsum.formats.format import Format, as_format
@@ -30,7 +30,7 @@ def convert(content: Content, format: Format, element: Element) -> Result:
     """`content` stored in this format and element type, which is itself if it already is."""
     format = format.for_rank(content.ndim)
     if isinstance(content, Broadcast):
-        if format.is_dense and not is_sparse(content):
+        if format.is_dense and not is_sparse(content) and not is_on_gpu(content):
             return convert(values.cast(view(content), content.dtype, copy=True), format, element)
     elif format == format_of(content) or (format.is_dense and not is_sparse(content)):
         return values.recode(content, element)
@@ -56,7 +56,7 @@ def astype(content: Content, element: Element) -> Content:
 
 def dense(content: Content, dtype: DType) -> Array:
     """The elements as an array, which may be `content` itself or a read-only view."""
-    if isinstance(content, Broadcast) and not is_sparse(content):
+    if isinstance(content, Broadcast) and not is_sparse(content) and not is_on_gpu(content):
         content = view(content)
     if not isinstance(content, np.ndarray):
         content = dispatch.run(operations.copy, [content], operations.DENSE, False)

@@ -12,8 +12,9 @@ import numpy as np
 from sparsum.backend.target import Target
 from sparsum.compiler import Program, checks_bounds
 from sparsum.eager import values
-from sparsum.eager.operands import Broadcast, Content, base_of
+from sparsum.eager.operands import Broadcast, Content, base_of, is_on_gpu
 from sparsum.eager.operations import Request
+from sparsum.errors import DeviceError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage, readable
 from sparsum.graph.nodes import Nonzero, Reduce, survives
@@ -96,9 +97,16 @@ def _prepare(operation: Operation, options: tuple[Hashable, ...]) -> Runner:
         request = operation(operands, *options)
         if (record := _recorder.get()) is not None:
             return lambda *_: record(request, operands)
+        _check_device(request, operands)
         return _remember(key, _runner(request, operands))
 
     return call
+
+
+def _check_device(request: Request, operands: Sequence[Content]) -> None:
+    """Only to show its code does a schedule for a GPU run anywhere else."""
+    if request.schedule and request.schedule.grid and not any(map(is_on_gpu, operands)):
+        raise DeviceError("the schedule is for a GPU, but no operand is: use to_device('cuda')")
 
 
 def program(

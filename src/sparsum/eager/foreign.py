@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.eager import conversions, importing, scipy_arrays, values
+from sparsum.eager import conversions, devices, importing, scipy_arrays, values
 from sparsum.eager.operands import Content, element_of, is_sparse
 from sparsum.elements.element import compute_type
 from sparsum.elements.registry import as_element
@@ -66,6 +66,10 @@ def _from_pydata(array: Any, copy: bool) -> Result:
 def _from_torch(tensor: Any, copy: bool) -> Result:
     if tensor.requires_grad:
         raise ArgumentError("the tensor would lose its gradient: call detach() first")
+    if tensor.is_cuda:  # A sparse structure is checked on the host, as one from outside always is.
+        if not str(tensor.layout).endswith("strided"):
+            return devices.moved(_from_torch(tensor.cpu(), False), "cuda")  # type: ignore[return-value]
+        return importing.dense_array(tensor)
     layout, shape = str(tensor.layout).removeprefix("torch."), tuple(tensor.shape)
     if layout == "strided":
         return _numpy(tensor)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparsum.compiler import executable
-from sparsum.eager import conversions, dispatch, operations, values
+from sparsum.eager import conversions, devices, dispatch, operations, values
 from sparsum.elements.element import Element, ElementType, compute_type
 from sparsum.errors import (
     ArgumentError,
@@ -34,6 +34,8 @@ def dense_array(obj: Any, element: Element | None = None) -> Array:
 
     For an encoded `element`, the values are not yet rounded to it.
     """
+    if type(obj) is not np.ndarray and devices.is_gpu_array(obj):
+        return devices.borrow(obj)  # type: ignore[no-any-return]
     if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray):
         raise UnsupportedTypeError("a masked array would lose its mask: call filled() first")
     try:

@@ -83,6 +83,10 @@ def is_sparse(content: Content) -> bool:
     return isinstance(base, Storage) and not base.type.format.is_dense
 
 
+def is_on_gpu(content: Content) -> bool:
+    return base_of(content).device != "cpu"
+
+
 def element_of(content: Content) -> Element:
     base = base_of(content)
     return base.type.element if isinstance(base, Storage) else as_element(base.dtype)

@@ -1,5 +1,8 @@
 """Changes how a tensor's values are stored, and leaves its structure alone."""
 
+from importlib import import_module
+from typing import Any
+
 import numpy as np
 
 from sparsum.compiler import executable
@@ -16,9 +19,15 @@ from sparsum.schedule.nest import Recode
 
 
 def cast(array: Array, dtype: DType, copy: bool = False) -> Array:
+    if array.device != "cpu":
+        return _on_gpu().cast(array, dtype, copy)
     if copy or dtype != array.dtype:
         memory.ensure_room(array.size * dtype.itemsize, f"a copy as {dtype}")
     return array.astype(dtype, copy=copy)
+
+
+def _on_gpu() -> Any:
+    return import_module("sparsum.gpu.values")
 
 
 def same_element(a: Element, b: Element) -> bool:
@@ -36,6 +45,8 @@ def fits_an_array(element: Element) -> bool:
 
 def recode(data: Result, element: Element) -> Result:
     """`data` with its values in another element type."""
+    if data.device != "cpu":
+        return _on_gpu().recode(data, element, fits_an_array(element))  # type: ignore[no-any-return]
     if not isinstance(data, Storage):
         if fits_an_array(element):
             return cast(data, numpy_type(element))
@@ -82,7 +93,7 @@ def rounded(plain: Array, element: Element) -> Array:
 
 def stored_once(data: Result) -> Result:
     """`data` with a single value in place of its values, if they are all the same."""
-    if not isinstance(data, Storage) or len(values := data.values) < 2 or data.type.uniform:
+    if type(data) is not Storage or len(values := data.values) < 2 or data.type.uniform:
         return data
     # Most tensors fail the first test, so the pass over all values is rare.
     if values[0] != values[-1] or values[0] != values[len(values) // 2]:

@@ -10,7 +10,7 @@ from sparsum.scalar.dtypes import Array
 class Steps:
     """The vector `start + step * n`. A kernel is given just those two numbers."""
 
-    ndim = 1
+    ndim, device = 1, "cpu"
 
     def __init__(self, start_and_step: Array, length: int) -> None:
         self.numbers, self.shape, self.dtype = start_and_step, (length,), start_and_step.dtype

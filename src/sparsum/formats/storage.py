@@ -28,6 +28,7 @@ class Storage:
     `values` holds packed codes if the type is encoded, and has a stride of zero if it is uniform.
     """
 
+    device = "cpu"
     lent = False  # The buffers are someone else's, and may change after this call.
     _reversed: Storage | None = None
 
@@ -70,11 +71,12 @@ class Storage:
     def with_values(self, values: Array, element: Element, uniform: bool = False) -> Storage:
         same = element is self.type.element and uniform == self.type.uniform
         type = self.type if same else replace(self.type, element=element, uniform=uniform)
-        return Storage(type, self.shape, self.arrays, values, self.counts)
+        return self.__class__(type, self.shape, self.arrays, values, self.counts)
 
     def transpose(self, axes: tuple[int, ...]) -> Storage:
         shape = tuple([self.shape[axis] for axis in axes])
-        return Storage(self.type.transposed(axes), shape, self.arrays, self.values, self.counts)
+        type = self.type.transposed(axes)
+        return self.__class__(type, shape, self.arrays, self.values, self.counts)
 
 
 def _rebuild(

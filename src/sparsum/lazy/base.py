@@ -11,8 +11,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from sparsum.eager import blas, conversions, dispatch, operations, subscripts
-from sparsum.eager.operands import Broadcast, Content, base_of, broadcast, is_sparse
+from sparsum.eager import blas, conversions, devices, dispatch, operations, subscripts
+from sparsum.eager.operands import Broadcast, Content, base_of, broadcast, is_on_gpu, is_sparse
 from sparsum.elements.element import ElementType, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.formats.format import Format
@@ -53,6 +53,7 @@ class Lazy:
         self.spread: frozenset[int] = frozenset()
         self.has_vector: bool = any(arg.has_vector for arg in args)
         self.has_sparse: bool = any(arg.has_sparse for arg in args)
+        self.on_gpu: bool = any(arg.on_gpu for arg in args)
         self.weight: int = 1 + sum(arg.weight for arg in args)
         self.read: int = sum(arg.read for arg in args)  # The dense elements that it starts from.
         self._leaf: Leaf | None = None
@@ -139,7 +140,7 @@ class Leaf(Lazy):
         super().__init__(
             content.shape, content.dtype.newbyteorder("="), fill if is_sparse(content) else None
         )
-        self.content = content
+        self.content, self.on_gpu = content, is_on_gpu(content)
         if self.is_sparse:
             self.spread, self.has_vector, self.has_sparse = (
                 frozenset(range(self.ndim)),
@@ -233,7 +234,7 @@ def view(arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> Lazy:
         return Constant(arg.value, shape)
     if arg.is_sparse and not shape:  # One element, which has no sparse form.
         element = View(arg, (1,), axes)
-        return Constant(Leaf(Lazy.compute(element), arg.fill).to_numpy()[0])
+        return Constant(Leaf(devices.moved(Lazy.compute(element), "cpu"), arg.fill).to_numpy()[0])
     return (
         arg if shape == arg.shape and list(axes) == [*range(arg.ndim)] else View(arg, shape, axes)
     )

@@ -105,7 +105,7 @@ class Elementwise(Lazy):
 
     def compute(self, format: Format | None = None) -> Content:
         """NumPy is quicker for one function of stored arrays, and has those that kernels lack."""
-        ready = all(isinstance(arg, Leaf | Constant) for arg in self.args)
+        ready = not self.on_gpu and all(isinstance(arg, Leaf | Constant) for arg in self.args)
         in_numpy = self.op is None or (
             ready and (not self.has_sparse or (self.op.library and self.is_sparse))
         )

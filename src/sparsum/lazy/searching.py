@@ -34,7 +34,7 @@ def position(ufunc: np.ufunc, x: Lazy, axis: int | None) -> Lazy:
     """The first place of what `ufunc`, a minimum or maximum, picks. A NaN is picked first."""
     if not (x.size if axis is None else x.shape[axis]):
         raise ShapeError(f"there is no {ufunc.__name__} of no elements")
-    if not x.is_sparse:
+    if not (x.is_sparse or x.on_gpu):
         find = np.argmin if ufunc is np.minimum else np.argmax
         return Leaf(np.asarray(find(x.evaluated().to_numpy(), axis)))
     x = x.evaluated()
@@ -63,6 +63,8 @@ def _position_along(ufunc: np.ufunc, x: Lazy, axis: int) -> Lazy:
         )
 
     hits = apply(np.logical_and, stored, _is_best(x, with_new_axes(best, [axis])))
+    if not x.is_sparse:
+        return first(hits, 0)
     # The first absent element is at the start, or just after a stored one.
     gaps = apply(np.logical_and, part(slice(-1)), apply(np.logical_not, part(slice(1, None))))
     absent = where(part(0), first(gaps, 1), Constant(np.int64(0)))

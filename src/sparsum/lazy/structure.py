@@ -75,7 +75,12 @@ class Strided(Lazy):
         """Whole rows of a matrix are runs of its buffers."""
         (arg,), axis, start, step = self.args, self.axis, self.start, self.step
         is_stored = isinstance(arg, Leaf) and not arg.name and self.ndim == arg.ndim
-        if format or not is_stored or rows.outer_axis(content := arg.evaluated().content) != axis:
+        if (
+            format
+            or self.on_gpu
+            or not is_stored
+            or rows.outer_axis(content := arg.evaluated().content) != axis
+        ):
             return super().compute(format)
         picked = range(start, start + step * self.shape[axis], step)
         return tape.call(partial(rows.take, axis=axis, picked=picked), content)

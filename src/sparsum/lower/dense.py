@@ -20,12 +20,12 @@ def write_dense(sweeper: Sweeper, out: DenseOperand) -> None:
         _write_scalar(sweeper, out.values)
     elif not nest.loops or nest.order[0] in nest.space.known(nest.indices):
         sweeper.divide(Parts.MANY)
-        sweeper.sweep(_Elements(nest, out))
+        sweeper.sweep(Elements(nest, out))
     else:
         _scatter(sweeper, out)
 
 
-class _Elements(Sink):
+class Elements(Sink):
     def __init__(self, nest: Nest, out: DenseOperand) -> None:
         self.nest, self.out, self.values = nest, out, out.values
 
@@ -46,7 +46,7 @@ def _scatter(sweeper: Sweeper, out: DenseOperand) -> None:
     others = sweeper.parts - 1
     copies = ir.allocate("copies", out.values.dtype, others * size)
 
-    class Private(_Elements):
+    class Private(Elements):
         @contextmanager
         def part(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
             address = ir.select(part == 0, out.values.address(), copies.address((part - 1) * size))

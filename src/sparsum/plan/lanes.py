@@ -27,7 +27,7 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
         if (
             not is_unrolled(site[0])
             and problem.size(site[0].index) > 1
-            and _is_contiguous(nest, site)
+            and is_contiguous(nest, site)
         ):
             return _with_dense_lanes(problem, nest, site[0].index)
     if lanes := _lanes_across_parents(nest):
@@ -76,7 +76,7 @@ def is_unrolled(loop: Loop) -> bool:
 
 def lanes_for(problem: Problem, nest: Nest, site: Site) -> int:
     """The lanes that a loop can have, whether or not they pay; or 0."""
-    if _is_contiguous(nest, site):
+    if is_contiguous(nest, site):
         return _dense_lanes(problem, nest, site[0].index)
     return _GATHER_LANES if _gathers(nest, site) else 0
 
@@ -115,7 +115,7 @@ def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
     return replace(_assign(nest, {index: lanes}), prefetched=tuple(large), fixed=fixed)
 
 
-def _is_contiguous(nest: Nest, site: Site) -> bool:
+def is_contiguous(nest: Nest, site: Site) -> bool:
     """Whether consecutive values of the loop are consecutive in every operand that they move."""
     loop, node, bound = site
     if nest.merged(loop.index, node, bound) or nest.is_tile(loop.index):

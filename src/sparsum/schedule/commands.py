@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 from sparsum.errors import ScheduleError
-from sparsum.formats.maps import Digit, Variable
+from sparsum.formats.maps import Digit, Variable, dimensions_of
 
 _USAGE = {
     "split": "split(i, outer, inner, size)",
@@ -22,6 +22,7 @@ _USAGE = {
     "parallelize": "parallelize(i, CPUThread, NoRaces)",
     "vectorize": "vectorize(i)",
 }
+_GPU_UNITS = ("GPUBlock", "GPUWarp", "GPUThread")
 _RACES = ("NoRaces", "IgnoreRaces", "Atomics", "Temporary", "ParallelReduction")
 
 
@@ -46,6 +47,14 @@ class Command(NamedTuple):
             self.refuse(f"{self.args[0]} goes to {extent}")
 
 
+class Grid(NamedTuple):
+    """What is asked of a GPU, whose groups of threads take the outermost loop's iterations."""
+
+    groups: int = 0  # In each block, if the schedule says.
+    lanes: tuple[Variable, Command] | None = None  # The loop along which a warp takes turns.
+    share: tuple[int, Command] | None = None  # The entries that a group takes instead.
+
+
 @dataclass(frozen=True)
 class Schedule:
     """What is asked of a nest. Whatever is not asked is the planner's to choose.
@@ -63,6 +72,7 @@ class Schedule:
     bounds: tuple[tuple[Variable, Command], ...] = ()
     positions: tuple[tuple[Variable, Command], ...] = ()
     share: int | None = None  # The work in each part that a thread takes.
+    grid: Grid | None = None
 
 
 def read(text: Sequence[str] | str) -> list[Command]:
@@ -117,6 +127,7 @@ class _Name(NamedTuple):
     loops: tuple[Variable, ...]
     flat: bool = False
     shares: bool = False
+    size: int = 1  # For the outer half of a split, the points in one iteration.
 
 
 class _Scheduler:
@@ -124,14 +135,42 @@ class _Scheduler:
         self.names = {index: _Name((index,)) for index in indices}  # Outermost first.
         self.taken = set(indices)
         self.schedule = Schedule()
+        self.units: dict[str, Command] = {}  # The commands that name a part of a GPU, by that part.
 
     def finish(self) -> Schedule:
+        if self.units:
+            self.map_to_grid()
         loops = tuple(
             loop for name in self.names.values() if not name.shares for loop in name.loops
         )
         if (threads := self.schedule.threads) and threads[0] != loops[0]:
             threads[1].refuse("threads share the outermost loop, so reorder it to the front")
         return replace(self.schedule, loops=loops)
+
+    def map_to_grid(self) -> None:
+        """The finest mark on the outermost index gets the groups, and the tiles around that loop
+        become the blocks. A mark on any other index gets the lanes of a warp."""
+        marks = [self.units[unit] for unit in _GPU_UNITS if unit in self.units]
+        names, order = list(map(self.find, marks)), list(self.names)
+        places = [order.index(command.args[0]) for command in marks]
+        if self.schedule.threads or marks[0].args[1] != "GPUBlock" or places[0]:
+            marks[0].refuse("on a GPU, the outermost loop goes to GPUBlock")
+        if places != sorted({*places}):
+            marks[-1].refuse("GPUBlock, GPUWarp and GPUThread go to loops in that order")
+        index, lanes = dimensions_of(names[0].loops[0]), None
+        within_fused = len(names[-1].loops) > 1 and not names[-1].shares and len(marks) > 1
+        if within_fused or dimensions_of(names[-1].loops[0]) != index:
+            lanes = names.pop().loops[-1], marks.pop()
+        outer = order[: places[len(marks) - 1] + 1]
+        if any(dimensions_of(self.names[name].loops[0]) != index for name in outer):
+            marks[-1].refuse("only the last mark can be on another index than GPUBlock's")
+        for name in outer[:-1]:
+            del self.names[name]
+        strictest = next((mark for mark in marks if mark.args[2] == "NoRaces"), marks[-1])
+        by_entries = len(names[-1].loops) > 1 and self.schedule.positions
+        share = (names[-1].size, strictest) if by_entries else None
+        groups = names[0].size // names[-1].size if len(names) > 1 else 0
+        self.set(grid=Grid(groups, lanes, share), threads=(names[-1].loops[0], strictest))
 
     def find(self, command: Command, place: int = 0) -> _Name:
         if (name := command.args[place]) not in self.names:
@@ -157,7 +196,11 @@ class _Scheduler:
         name, outer, inner, _ = command.args
         if old.flat:
             self.set(share=self.schedule.share or size, ordered=True)
-            self.substitute(command, [name], [(outer, old._replace(shares=True)), (inner, old)])
+            self.substitute(
+                command,
+                [name],
+                [(outer, old._replace(shares=True, size=size * old.size)), (inner, old)],
+            )
             return
         (loop,) = old.loops
         index, unit = (loop.of, loop.divisor) if isinstance(loop, Digit) else (loop, 1)
@@ -168,7 +211,7 @@ class _Scheduler:
             or tile == loop
         ):
             command.refuse(f"{size} must divide the tile around it, and be smaller")
-        self.substitute(command, [name], [(outer, _Name((tile,))), (inner, old)])
+        self.substitute(command, [name], [(outer, _Name((tile,), size=tile.divisor)), (inner, old)])
         self.set(ordered=True)
 
     def fuse(self, command: Command) -> None:
@@ -234,8 +277,13 @@ class _Scheduler:
             command.refuse(f"the race strategy is one of {', '.join(_RACES)}")
         if unit == "CPUVector":
             self.vectorize(command)
+        elif unit in _GPU_UNITS:
+            self.find(command)
+            if self.units.setdefault(unit, command) is not command:
+                command.refuse(f"{unit} already has a loop")
+            self.set(ordered=True)
         elif unit != "CPUThread":
-            command.refuse("the hardware is CPUThread or CPUVector")
+            command.refuse(f"the hardware is one of CPUThread, CPUVector, {', '.join(_GPU_UNITS)}")
         else:
             self.set(threads=(self.find(command).loops[0], command), ordered=True)
 
