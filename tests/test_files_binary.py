@@ -15,6 +15,7 @@ from binsparse.conversions import from_scipy, to_scipy
 import sparsum as ss
 from sparsum.cli import main
 from sparsum.errors import FileError
+from sparsum.formats.levels.compressed import Compressed
 
 M = np.array([[1.5, 0, -2, 0, 0], [0, 0, 0, 0, 0], [0, 3, 0, 0, 4]])
 T = np.arange(24.0).reshape(2, 3, 4) % 5 * (np.arange(4) % 2)
@@ -114,6 +115,16 @@ def test_compression_and_options(path):
         ss.load(path, shape=(2, 2))
     with pytest.raises(ValueError, match=r"a\.mtx\.gz"):
         ss.save(path.with_name("a.mtx"), tensor, compress=True)
+
+
+def test_a_users_level_is_restored_if_it_is_defined(path, monkeypatch):
+    class Private(Compressed):
+        pass
+
+    assert_round_trip(path, ss.asarray(M, format=("dense", Private())))
+    monkeypatch.delitem(ss.Level.named, "private")
+    with pytest.warns(UserWarning, match="unknown level.*loaded as csr"):
+        assert ss.load(path).tolist() == M.tolist()
 
 
 def test_a_users_element_type_loads_as_plain_values(path):
