@@ -341,6 +341,12 @@ def test_huge_shapes_are_never_made_dense():
     assert [buffers[f"coordinates{level}"].tolist() for level in range(3)] == [[n - 1], [2], [1]]
 
 
+def test_equal_values_come_in_a_plain_memref():
+    type, result = f"tensor<4x6xf64, {CSR}>", "memref<?xf64>"
+    f = function(f"%A: {type}", result, f"%r = sparse_tensor.values %A : {type} to {result}")
+    assert f(np.eye(4, 6)).strides == (8,)
+
+
 def test_batches_have_buffers_of_their_own():
     type = f"tensor<2x5xf64, {MATRICES['batch']}>"
     kinds = "(tensor<2x2xi32>, tensor<2x3xi32>), tensor<2x3xf64>"

@@ -1,7 +1,7 @@
 """Lists of entries, to and from tensors. The compiler's kernels do the work both ways."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -30,14 +30,14 @@ def are_sorted(rows: Sequence[Array]) -> bool:
     return bool(np.all(after))
 
 
-def build(entries: Entries, format: Format, element: Element) -> Any:
+def build(entries: Entries, format: Format, element: Element) -> Result:
     """Programs mostly list entries in the order of the levels, which saves a sort."""
     coordinates, listed, shape = entries
-    rows, sizes = ([items[axis] for axis in format.order] for items in (coordinates, shape))
+    rows, sizes = [coordinates[a] for a in format.order], [shape[a] for a in format.order]
     pairs = zip(coordinates, shape, strict=True)
     inside = (not len(row) or (row.min() >= 0 and row.max() < size) for row, size in pairs)
     if not (rows and are_sorted(rows) and all(inside)):
-        return entries.stored(format, element, ordered=False)
+        return cast(Result, entries.stored(format, element, ordered=False))
     plain = values.rounded(listed, element)
     turned = Entries(rows, plain, tuple(sizes)).stored(Format("coo"), plain.dtype, ordered=True)
     axes = tuple(map(format.order.index, range(len(shape))))

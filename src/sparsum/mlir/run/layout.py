@@ -218,7 +218,7 @@ def query(tensor: Result, format: Format, level: int, name: str, dtype: Any) -> 
     """A read-only array for a memref. The name `buffer` means all of a COO's coordinates."""
     listed = fields(tensor, format)
     if name == "values":
-        array = listed[-1].array
+        array = np.ascontiguousarray(listed[-1].array)  # Equal values may be stored once.
     elif name == "buffer":
         head = next(n for n, level in enumerate(format.levels) if level.nonunique)
         columns = [query(tensor, format, n, "coordinates", dtype) for n in range(head, level)]

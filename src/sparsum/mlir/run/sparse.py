@@ -71,8 +71,7 @@ def from_entries(given: Entries, type: Attribute) -> Result:
         dense = copy(np.broadcast_to(np.zeros((), dtype_of(type)), given.shape))
         np.add.at(dense, tuple(given.coordinates), given.values.astype(dense.dtype))
         return dense
-    built: Result = entries.build(given, format, element_of(type))
-    return built
+    return entries.build(given, format, element_of(type))
 
 
 # Constants
