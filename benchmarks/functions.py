@@ -202,9 +202,8 @@ def main() -> None:
             scope(given, sp, sp.csr_array),
             scope(given, sparse, sparse.COO.from_scipy_sparse),
         ]
-        print(
-            f"\n| {size.title()}, ms | Sparsum | SciPy | pydata/sparse | Speed-up |\n|---|--:|--:|--:|--:|"
-        )
+        print(f"\n| {size.title()}, ms | Sparsum | SciPy | pydata/sparse | Speed-up |")
+        print("|---|--:|--:|--:|--:|")
         ratios = {}
         for name in options.names or CASES:
             ours, *theirs = times = measure(CASES[name], scopes, options.budget)

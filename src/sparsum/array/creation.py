@@ -18,6 +18,7 @@ from sparsum.array.results import compute
 from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.eager import devices, entries, importing, operations, rows
 from sparsum.eager.entries import Entries
+from sparsum.eager.scipy_arrays import from_diagonals
 from sparsum.elements.element import compute_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, ShapeError
@@ -144,10 +145,10 @@ def eye(
     element = as_element(FLOAT64 if dtype is None else dtype)
     (top, left, count), one = _extent(k, height, width), compute_type(element).type(1)
     memory.ensure_room(8 * count, "a diagonal")
-    columns = np.arange(left, left + count, dtype=entries.index_type(width))
+    columns = np.arange(left, left + count, dtype=rows.index_type(width))
     values = np.broadcast_to(one, count)
     if operations.default_format((height, width), count) == "csr":
-        positions = np.arange(-top, height + 1 - top, dtype=entries.index_type(height))
+        positions = np.arange(-top, height + 1 - top, dtype=rows.index_type(height))
         positions[:top], positions[top + count :] = 0, count
         made = Tensor(rows.matrix(positions, columns, values, width))
     else:
@@ -185,17 +186,14 @@ def diags(
     if len(sizes) != 2:
         raise ShapeError(f"a matrix has two dimensions, not shape {sizes}")
     element = as_element(np.result_type(*arrays) if dtype is None else dtype)
-    # Each row of the table has the row's elements on the diagonals, from left to right.
-    height = min(sizes[0], sizes[1] + max(0, -min(steps)))
-    table = memory.allocate((height, len(steps)), compute_type(element), True, "diagonals")
-    for offset, array in zip(steps, arrays, strict=True):
-        top, _, count = _extent(offset, *sizes)
+    by_column = memory.allocate((len(steps), sizes[1]), compute_type(element), True, "diagonals")
+    for offset, array, row in zip(steps, arrays, by_column, strict=True):
+        _, left, count = _extent(offset, *sizes)
         if array.ndim != 1 or 1 != len(array) < count:
             raise ShapeError(f"diagonal {offset} has {count} elements, not shape {array.shape}")
-        table[top : top + count, sorted(steps).index(offset)] = array[:count]
-    banded = Tensor(table).asformat("csr")._stored
-    made = Tensor(rows.sheared(banded, np.sort(steps), sizes))
-    return _finished(made.astype(element), format)
+        row[left : left + count] = array[:count]
+    made = Tensor(from_diagonals(np.array(steps), by_column, sizes))
+    return made.asformat(format or "csr").astype(element)
 
 
 @implements()

@@ -148,13 +148,16 @@ def full(
     device: Any = None,
 ) -> Tensor:
     """A tensor of one value, which is stored once: as a splat, or as a sparse format's fill."""
-    splat = broadcast_to(asarray(fill_value, dtype=dtype, format="dense", copy=True), shape)
-    if format is None or (format := as_format(format).for_rank(splat.ndim)).is_dense:
-        return on_device(splat, device)
-    if np.ndim(fill_value):
-        return on_device(splat.asformat(format), device)
-    nothing = Tensor(entries.empty(splat.shape, splat.dtype), fill=splat.fill_value)
-    return on_device(converted(nothing, format, splat.element_type, nothing._fill), device)
+    value, shape = (
+        asarray(fill_value, dtype=dtype, format="dense", copy=True),
+        importing.checked_shape(shape),
+    )
+    if format is None or (format := as_format(format).for_rank(len(shape))).is_dense:
+        return on_device(broadcast_to(value, shape), device)
+    if value.ndim:
+        return on_device(broadcast_to(value, shape).asformat(format), device)
+    nothing = Tensor(entries.empty(shape, value.dtype), fill=value.fill_value)
+    return on_device(converted(nothing, format, value.element_type, nothing._fill), device)
 
 
 def chosen_format(format: FormatLike | None) -> Format | None:

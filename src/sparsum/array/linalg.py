@@ -16,15 +16,17 @@ from sparsum.array.numpy_like import Axes, axes_of, axis_of, whole_numbers
 from sparsum.array.results import compute
 from sparsum.array.tensor import Result
 from sparsum.array.ufuncs import array_ufunc, matmul
-from sparsum.eager.entries import Entries
+from sparsum.eager.entries import Entries, values_of
+from sparsum.eager.operands import Content
+from sparsum.eager.operations import DENSE
 from sparsum.errors import ArgumentError, ShapeError
-from sparsum.lazy import moments, structure
+from sparsum.lazy import moments, structure, tape
 from sparsum.lazy.base import Lazy, Leaf, view
 from sparsum.lazy.elementwise import apply, cast
 from sparsum.lazy.moments import number
 from sparsum.lazy.reductions import reduce
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import FLOAT64
+from sparsum.scalar.dtypes import FLOAT64, Array
 
 __all__ = [
     "cross", "diagonal", "matmul", "matrix_norm", "matrix_power", "matrix_transpose", "norm",
@@ -36,7 +38,7 @@ __all__ = [
 def tensordot(a: Any, b: Any, /, axes: Any = 2) -> Result:
     """As `numpy.tensordot`."""
     first, second = np.shape(a), np.shape(b)
-    pair = axes if np.iterable(axes) else (range(-operator.index(axes), 0), range(axes))
+    pair: Any = axes if np.iterable(axes) else (range(-operator.index(axes), 0), range(axes))
     if len(pair) != 2 or len(first) + len(second) > len(ascii_letters):
         raise ArgumentError("tensordot takes a count or two lists of axes, and at most 52 in all")
     left, right = axes_of(pair[0], len(first)), axes_of(pair[1], len(second))
@@ -111,6 +113,11 @@ def diagonal_along(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -
     return compute(lambda x: _diagonal(x, offset, axis1, axis2), [x])
 
 
+@implements("diagonal")
+def dense_diagonal(x: Any, offset: int, axis1: int, axis2: int) -> Result:
+    return compute(lambda x: _diagonal(x, offset, axis1, axis2), [x], format=DENSE)
+
+
 @implements(np.trace)
 def trace_along(
     x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
@@ -180,7 +187,7 @@ def _matrix_norm(x: Lazy, axes: Sequence[int], ord: Any) -> Lazy:
     if ord in ("fro", "f"):
         return _vector_norm(x, axes, 2)
     if ord in (2, -2, "nuc") and not x.is_sparse:
-        return structure.in_numpy(lambda array: np.linalg.norm(array, ord, tuple(axes)), x.size, x)  # type: ignore[arg-type]
+        return structure.in_numpy(lambda array: np.linalg.norm(array, ord, tuple(axes)), x.size, x)
     if ord not in (1, -1, math.inf, -math.inf):
         raise ArgumentError(f"a sparse matrix's norm is of order 'fro', ±1 or ±inf, not {ord!r}")
     summed, other = axes if abs(ord) == 1 else axes[::-1]
@@ -188,10 +195,18 @@ def _matrix_norm(x: Lazy, axes: Sequence[int], ord: Any) -> Lazy:
     return _vector_norm(sums, [other - (other > summed)], math.copysign(math.inf, ord))
 
 
+def _norm_of_entries(content: Content) -> Array:
+    return np.asarray(np.linalg.norm(values_of(content)))
+
+
 def _norm(of: Any, x: Any, axis: Axes, keepdims: bool, ord: Any) -> Result:
     def build(x: Lazy) -> Lazy:
         axes = axes_of(axis, x.ndim)
-        result = cast(of(moments.widened(x), axes, ord), numpy_like.real_type(x.dtype))
+        is_whole = len(axes) == x.ndim and (ord == "fro" or (ord == 2 and of is _vector_norm))
+        if is_whole and isinstance(x, Leaf) and x.fill == 0 and x.dtype.char in "dD":
+            result: Lazy = Leaf(tape.call(_norm_of_entries, x.content))
+        else:
+            result = cast(of(moments.widened(x), axes, ord), numpy_like.real_type(x.dtype))
         return structure.with_new_axes(result, axes) if keepdims else result
 
     return compute(build, [x])

@@ -18,6 +18,8 @@ from sparsum.lazy.base import Constant, Lazy, Shape
 from sparsum.lazy.structure import along, with_new_axes
 from sparsum.runtime import memory
 
+_FEW_COPIES = 64  # So many are joined sooner than their entries could be listed.
+
 
 @implements()
 def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Result:
@@ -70,7 +72,7 @@ def squeeze(x: Any, /, axis: Axes = None) -> Result:
 
 
 @implements()
-def expand_dims(x: Any, /, axis: Axes = 0) -> Result:
+def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Result:
     """As `numpy.expand_dims`."""
     return compute(lambda x: with_new_axes(x, axes_of(axis, x.ndim + np.size(axis))), [x])
 
@@ -88,7 +90,7 @@ def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Result:
 
 
 @implements()
-def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Result:
+def moveaxis(x: Any, /, source: int | Sequence[int], destination: int | Sequence[int]) -> Result:
     """As `numpy.moveaxis`."""
     if np.size(source) != np.size(destination):
         raise ArgumentError(f"axes {source} cannot move to {destination}")
@@ -243,9 +245,6 @@ def _repeated(x: Lazy, axis: int, times: int, each: bool) -> Lazy:
         return indexing.take(x, axis, np.arange(size).repeat(times))
     spread = (*before, *((size, times) if each else (times, size)), *after)
     return joining.reshape(structure.broadcast_to(with_new_axes(x, [axis + each]), spread), shape)
-
-
-_FEW_COPIES = 64
 
 
 @implements()

@@ -106,17 +106,18 @@ class ScipyMethods:
 
     def count_nonzero(self: Any, axis: int | None = None) -> Any:
         """The number of elements that are not zero, in all or along an axis."""
-        counts = np.count_nonzero(self, axis)
+        counts = self.functions[np.count_nonzero](self, axis)
         return counts if self.is_traced else counts.to_numpy()[()]
 
     def nonzero(self: Any) -> tuple[Array, ...]:
         """The coordinates of the elements that are not zero, as arrays."""
-        return tuple(row.to_numpy() for row in np.nonzero(self))
+        return tuple(row.to_numpy() for row in self.functions[np.nonzero](self))
 
     def diagonal(self: Any, k: int = 0, axis1: int = 0, axis2: int = 1, offset: int = 0) -> Any:
         """A matrix's diagonal as an array. For more dimensions, as `sparsum.diagonal`."""
-        result: Any = np.diagonal(self, k or offset, axis1, axis2)
-        return result if self.ndim > 2 or self.is_traced else result.to_numpy()
+        if self.ndim > 2 or self.is_traced:
+            return np.diagonal(self, k or offset, axis1, axis2)
+        return self.functions["diagonal"](self, k or offset, axis1, axis2).to_numpy()
 
     def setdiag(self: Any, values: Any, k: int = 0) -> None:
         """Assigns to a diagonal, or to as much of it as there are values for."""
@@ -133,12 +134,13 @@ class ScipyMethods:
 
     def resize(self: Any, *shape: Any) -> None:
         """Cuts the tensor to a shape or pads it with its fill, in place."""
-        sizes = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
+        sizes: Any = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
         if len(sizes) != self.ndim or min(sizes, default=0) < 0:
             raise ShapeError(f"shape {self.shape} cannot be resized to {tuple(sizes)}")
         cut = self[tuple(map(slice, sizes))]
         widths = [(0, new - old) for new, old in zip(sizes, cut.shape, strict=True)]
-        self._become(np.pad(cut, widths, constant_values=self.fill_value).asformat(self.format))
+        padded = self.functions[np.pad](cut, widths, constant_values=self.fill_value)
+        self._become(padded.asformat(self.format))
 
     def sum_duplicates(self) -> None:
         """There is nothing to do: a tensor's entries are always sorted and distinct."""
@@ -181,6 +183,7 @@ class ScipyMethods:
     @property
     def data(self: Any) -> Array:
         """The values of CSR, CSC, BSR or COO. Assign to it or to its elements to change them."""
+        shown: Any
         shown, storage = getattr(self, "_shown", (None, None))
         if storage is not self._stored:
             values = self._buffer("values", "data", "csr", "csc", "bsr", "coo")

@@ -14,7 +14,7 @@ from sparsum.errors import ArgumentError
 from sparsum.lazy import elementwise, indexing, searching
 from sparsum.lazy.base import Lazy
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import INT64, Array
+from sparsum.scalar.dtypes import INT64
 
 
 class UniqueAll(NamedTuple):
@@ -39,11 +39,11 @@ def _dense(array: Any, x: Any) -> Result:
 
 
 @implements()
-def where(condition: Any, /, *choices: Any) -> Result:
+def where(condition: Any, x: Any = None, y: Any = None, /) -> Result:
     """As `numpy.where`."""
-    if len(choices) not in (0, 2):
+    if (x is None) != (y is None):
         raise ArgumentError("where takes a condition, and both choices or neither")
-    return compute(elementwise.where, (condition, *choices)) if choices else nonzero(condition)
+    return nonzero(condition) if x is None else compute(elementwise.where, (condition, x, y))
 
 
 @implements()
@@ -99,10 +99,10 @@ def searchsorted(x1: Any, x2: Any, /, side: Any = "left", sorter: Any = None) ->
     if sorter is not None:
         lazy = indexing.subscript(lazy, lazy_of(sorter))
     stored = searching.entries_of(lazy).values if lazy.is_sparse else lazy.evaluated().to_numpy()
-    absent, fill = lazy.size - len(stored), [lazy.fill] * lazy.is_sparse
+    absent, fill = lazy.size - len(stored), np.array([lazy.fill] * lazy.is_sparse, lazy.dtype)
 
-    def places(values: Array) -> Array:
-        return stored.searchsorted(values, side) + absent * np.searchsorted(fill, values, side)
+    def places(values: Any) -> Any:
+        return stored.searchsorted(values, side) + absent * fill.searchsorted(values, side)
 
     return on_values(places, x2)
 

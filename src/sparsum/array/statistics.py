@@ -10,11 +10,12 @@ from sparsum.array.methods import as_numpy, implements
 from sparsum.array.numpy_like import Axes, axes_of, axis_of, inexact_type, own_errors, real_type
 from sparsum.array.results import assign, compute, deliver
 from sparsum.array.tensor import Result, Tensor, are_plain, data_of, lazy_of
-from sparsum.eager import arithmetic
+from sparsum.eager import arithmetic, entries
 from sparsum.eager.operands import Broadcast, Content
 from sparsum.elements.element import numpy_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError
+from sparsum.formats.storage import Storage
 from sparsum.lazy import joining, moments, structure
 from sparsum.lazy.base import Lazy, Leaf
 from sparsum.lazy.elementwise import apply, cast
@@ -40,6 +41,13 @@ def sum(
         return compute(
             lambda x: numpy_like.reduce(np.add, x, axis, element, keepdims, initial), [x], out
         )
+    if (
+        axis is None
+        and not keepdims
+        and isinstance(content, Storage)
+        and content.dtype.char in "dD"
+    ):
+        content = entries.values_of(content)  # Where they are does not matter.
     format = out.format if isinstance(out, Tensor) else None
     total = arithmetic.total(content, axes_of(axis, content.ndim), element, keepdims, format)
     return deliver(Tensor(total), [x]) if out is None else assign(out, Tensor(total), "unsafe")

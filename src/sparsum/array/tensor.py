@@ -212,15 +212,25 @@ class Tensor(Methods):
             raise ArgumentError(f"the array API versions are {API_VERSIONS}, not {api_version!r}")
         return sys.modules["sparsum"]
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
         """A dense tensor's own memory, unless the consumer cannot be told that it is read-only."""
         if is_sparse(self._stored):
             raise ExportError("DLPack holds only dense tensors: export each of its `buffers`")
         if is_on_gpu(self._stored):
-            return devices.exported(self._stored).__dlpack__(**options)
-        versioned = (options.get("max_version") or (0,))[0] >= 1
-        shares = versioned or options.get("copy") is False
-        return (np.asarray(self) if shares else self.to_numpy()).__dlpack__(**options)
+            array = devices.exported(self._stored)
+        else:
+            shares = (max_version or (0,))[0] >= 1 or copy is False
+            array = np.asarray(self) if shares else self.to_numpy()
+        return array.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return devices.dlpack_device(self.device)

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparsum.eager import conversions, importing, operations, values
 from sparsum.eager.operands import Content, element_of
+from sparsum.eager.rows import index_type, matrix
 from sparsum.elements.element import Element, compute_type
 from sparsum.errors import ShapeError
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import NARROW_LIMIT, SparseType
-from sparsum.scalar.dtypes import INT32, INT64, Array, DType
+from sparsum.runtime import memory
+from sparsum.scalar.dtypes import INT32, Array
 
 
 class Entries(NamedTuple):
@@ -33,9 +35,13 @@ class Entries(NamedTuple):
         count, listed = len(self.values), as_format("coo").for_rank(len(self.shape))
         type = SparseType.fitting(listed, self.values.dtype, self.shape, count)
         rows = [np.ascontiguousarray(row, type.coordinates) for row in self.coordinates]
-        arrays = [np.array([0, count], type.positions), *rows]
         plain = np.ascontiguousarray(self.values)
-        storage = Storage(type, self.shape, arrays, plain, [count] * len(rows))
+        if format == "csr" and self.shape[0] < min(count, NARROW_LIMIT):
+            starts = rows[0].searchsorted(np.arange(self.shape[0] + 1, dtype=type.coordinates))
+            storage = matrix(starts.astype(type.positions), rows[1], plain, self.shape[1])
+        else:
+            arrays = [np.array([0, count], type.positions), *rows]
+            storage = Storage(type, self.shape, arrays, plain, [count] * len(rows))
         return conversions.convert(values.stored_once(storage), format, element)
 
     def like(self, model: Content | None, ordered: bool) -> Content:
@@ -56,13 +62,13 @@ def values_of(content: Content) -> Array:
     return Entries.of(content).values
 
 
-def index_type(size: int) -> DType:
-    return INT32 if size <= NARROW_LIMIT else INT64
-
-
 def empty(shape: tuple[int, ...], element: Element, format: Format | None = None) -> Content:
-    none = Entries([np.zeros(0, INT32)] * len(shape), np.zeros(0, compute_type(element)), shape)
-    return none.stored(format or operations.default_format(shape, 0), element, ordered=True)
+    format, none = format or operations.default_format(shape, 0), np.zeros(0, compute_type(element))
+    if format != "csr":
+        return Entries([np.zeros(0, INT32)] * len(shape), none, shape).stored(format, element, True)
+    positions = memory.allocate((shape[0] + 1,), INT32, True, "an empty matrix")
+    columns = np.zeros(0, index_type(shape[1]))
+    return values.recode(matrix(positions, columns, none, shape[1]), element)
 
 
 def reshape(content: Content, shape: tuple[int, ...]) -> Content:
@@ -144,7 +150,7 @@ def joined(
     return Entries(coordinates, np.concatenate([part.values for part in lists]), shape)
 
 
-def sort(content: Content, fill: np.generic, descending: bool) -> Content:
+def sort(content: Content, fill: Any, descending: bool) -> Content:
     """Sorts along the last axis. The absent elements end up together, among the stored ones."""
     (*outer, _), plain, shape = Entries.of(content)
     count, is_first = len(plain), np.zeros(len(plain), bool)

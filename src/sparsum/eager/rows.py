@@ -8,16 +8,19 @@ import numpy as np
 
 from sparsum.compiler import executable
 from sparsum.eager import values
-from sparsum.eager.entries import index_type
 from sparsum.eager.operands import Content
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.storage import Storage, pack
-from sparsum.formats.types import SparseType
+from sparsum.formats.types import NARROW_LIMIT, SparseType
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import INT64, Array, DType
+from sparsum.scalar.dtypes import INT32, INT64, Array, DType
 from sparsum.schedule.nest import CopyRuns
 
 _PIECES = 64
+
+
+def index_type(size: int) -> DType:
+    return INT32 if size <= NARROW_LIMIT else INT64
 
 
 def outer_axis(content: Content) -> int | None:
@@ -108,14 +111,12 @@ def placed(
     return result
 
 
-def sheared(table: Storage, offsets: Array, shape: tuple[int, ...]) -> Storage:
-    """The matrix whose diagonals, at these increasing offsets, are the columns of `table`."""
-    (positions, numbers), width = table.arrays, index_type(max(shape) + len(offsets))
-    columns = np.arange(table.shape[0], dtype=width).repeat(np.diff(positions))
-    columns += offsets.astype(width).take(numbers)
-    memory.ensure_room(shape[0] * positions.itemsize, "diagonals")
-    positions = np.pad(positions, (0, shape[0] - table.shape[0]), "edge")
-    return matrix(positions, columns, table.values, shape[1])
+def renumbered(source: Storage, axis: int, numbers: Array, size: int) -> Storage:
+    """Along the inner `axis`, each coordinate replaced by its item of `numbers`, which increase."""
+    if not axis:
+        return renumbered(source.T, 1, numbers, size).T
+    positions, columns = source.arrays
+    return matrix(positions, numbers.astype(index_type(size)).take(columns), source.values, size)
 
 
 def _copy_runs(

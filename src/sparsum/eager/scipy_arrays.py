@@ -30,7 +30,7 @@ def from_scipy(matrix: Any, element: Element | None, format: Format | None, copy
     element = as_element(matrix.dtype) if element is None else element
     shape = importing.checked_shape(matrix.shape)
     if matrix.format == "dia":
-        own = _from_diagonals(matrix, shape)
+        own = from_diagonals(matrix.offsets, matrix.data, shape)
     elif matrix.format in ("csr", "csc", "bsr") and matrix.ndim == 2:
         name = "bsr({},{})".format(*matrix.blocksize) if matrix.format == "bsr" else matrix.format
         # SciPy's buffers may be longer than its positions reach.
@@ -64,10 +64,10 @@ def lend(matrix: Any) -> Result:
     return data
 
 
-def _from_diagonals(matrix: Any, shape: tuple[int, ...]) -> Result:
+def from_diagonals(offsets: Array, data: Array, shape: tuple[int, ...]) -> Result:
     """The zeros of a DIA matrix are absent, as is whatever lies past its edges."""
-    (rows, columns), offsets = shape, importing.integers(matrix.offsets, "offsets").astype(INT64)
-    data = importing.dense_array(matrix.data)
+    (rows, columns), offsets = shape, importing.integers(offsets, "offsets").astype(INT64)
+    data = importing.dense_array(data)
     if data.ndim != 2 or offsets.shape != data.shape[:1] or len(np.unique(offsets)) < len(offsets):
         raise FormatError("invalid buffers: a DIA matrix needs one distinct offset for each row")
     kept = [k for k in np.argsort(offsets).tolist() if -rows < offsets[k] < columns]

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsum.eager import entries, importing, operations, rows
+from sparsum.eager import importing, operations, rows
 from sparsum.eager.entries import Entries
 from sparsum.eager.operands import base_of
 from sparsum.errors import ArgumentError, IndexingError
-from sparsum.formats.format import Format
+from sparsum.formats.format import Format, as_format
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Map
 from sparsum.lazy import structure, tape
 from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, Shape, view
 from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, where
-from sparsum.lazy.joining import reshape
-from sparsum.lazy.searching import nonzero
+from sparsum.lazy.joining import concatenate, reshape
+from sparsum.lazy.searching import entries_of, nonzero
 from sparsum.lazy.structure import applied, in_numpy, moved, sliced
 from sparsum.scalar.dtypes import BOOL, INT64, Array
 from sparsum.scalar.operators import FIRST
@@ -128,6 +128,8 @@ def in_bounds(indices: Array, size: int) -> Array:
 
 
 def subscript(x: Lazy, given: Any) -> Lazy:
+    if _is_whole_mask(given, x) and x.ndim > 1 and given.is_sparse and not given.fill:
+        return Leaf(np.array(entries_of(Filtered(Everywhere(x), given, 0)).values, x.dtype))
     key = parse(given, x.shape)
     if not key.axes:
         return _element(x, key.items) or sliced(x, key.items)
@@ -143,6 +145,10 @@ def subscript(x: Lazy, given: Any) -> Lazy:
     for axis, array in zip(key.axes, key.arrays, strict=True):
         x = take(x, axis, array.ravel())
     return moved(x, key.axes, range(key.position, key.position + len(key.axes)))
+
+
+def _is_whole_mask(key: Any, x: Lazy) -> bool:
+    return isinstance(key, Lazy) and key.dtype == BOOL and key.shape == x.shape
 
 
 def _element(x: Lazy, items: Sequence[Any]) -> Lazy | None:
@@ -177,7 +183,16 @@ def take(x: Lazy, axis: int, indices: Array) -> Lazy:
         return in_numpy(lambda array: array.take(indices, axis), size, x)
     if has_rows_along(x, axis):
         return applied(partial(rows.take, axis=axis, picked=indices), x)
-    return _gathered(x, [axis], [indices], axis)
+    in_order = x.ndim == 2 and len(indices) * 16 > x.shape[axis] and (np.diff(indices) > 0).all()
+    if not (in_order and has_rows_along(x, 1 - axis)):
+        return _gathered(x, [axis], [indices], axis)
+    # Entries keep their order, so they need only be filtered and given new coordinates.
+    wanted = np.zeros(x.shape[axis], bool)
+    wanted[indices] = True
+    kept = Filtered(x, view(Leaf(tape.constant(wanted)), x.shape, [axis]), x.fill)
+    stored = Leaf(kept.compute(as_format(("csc", "csr")[axis])), x.fill)
+    numbers = np.cumsum(wanted) - 1
+    return applied(partial(rows.renumbered, axis=axis, numbers=numbers, size=len(indices)), stored)
 
 
 def has_rows_along(x: Lazy, axis: int) -> bool:
@@ -213,7 +228,7 @@ def _gathered(x: Lazy, axes: Sequence[int], points: Sequence[Array], position: i
 
 def _selector(points: Sequence[Array], sizes: Shape) -> Storage:
     count, shape = len(points[0]), (len(points[0]), *sizes)
-    width, format = entries.index_type(max(sizes)), _one_each(len(sizes))
+    width, format = rows.index_type(max(sizes)), _one_each(len(sizes))
     type = SparseType(format, BOOL, width, width, uniform=True)
     arrays = [np.array(row, width) for row in points]
     ones = np.broadcast_to(np.True_, count)
@@ -228,8 +243,7 @@ def _one_each(rank: int) -> Format:
 def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
     """`x` after `x[given] = value`."""
     value = cast(value, x.dtype)
-    is_mask = isinstance(given, Lazy) and given.dtype == BOOL and given.shape == x.shape
-    if is_mask and not value.ndim and given.is_sparse == x.is_sparse:
+    if _is_whole_mask(given, x) and not value.ndim and given.is_sparse == x.is_sparse:
         return where(given, value, x)
     key = parse(given, x.shape)
     shape = key.shape(key.block)
@@ -243,6 +257,13 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
             x, key, Leaf(value.evaluated().to_numpy()) if value.is_sparse else value
         )
     new = _scattered(x, key, value)
+    if (axis := rows.outer_axis(x.evaluated().content)) is not None and not key.axes:
+        items = [item for item in key.items if item is not None]
+        run = _ascending(items[axis])
+        if items[1 - axis] == range(x.shape[1 - axis]) and run.step == 1:
+            cuts = np.s_[: run.start, run.start : run.stop, run.stop :]
+            parts = map(structure.along, (x.evaluated(), new, x.evaluated()), [axis] * 3, cuts)
+            return concatenate(list(parts), axis)
     outside = apply(np.logical_not, _region(key, x.shape))
     if isinstance(outside, Constant):
         return new
@@ -251,7 +272,7 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
 
 
 def _assigned_dense(x: Lazy, key: Key, value: Lazy) -> Lazy:
-    slices = [_as_slice(item) if isinstance(item, range) else item for item in key.items]
+    slices: list[Any] = [_as_slice(item) if isinstance(item, range) else item for item in key.items]
     count = len(key.block)
 
     def assign(old: Array, new: Array) -> Array:
@@ -306,8 +327,7 @@ def _region(key: Key, shape: Shape) -> Lazy:
         if item is not None and not isinstance(item, int) and kept in arrays:
             listed[axis] = arrays[kept]
         elif item is not None and item != range(shape[axis]):
-            picked = range(item, item + 1) if isinstance(item, int) else item
-            within = _within(picked if picked.step > 0 else picked[::-1], shape[axis])
+            within = _within(_ascending(item), shape[axis])
             terms.append(structure.with_new_axes(within, range(1, len(shape) - axis)))
         axis, kept = axis + (item is not None), kept + (not isinstance(item, int))
     if listed:
@@ -316,6 +336,12 @@ def _region(key: Key, shape: Shape) -> Lazy:
         marked = importing.from_entries([*listed.values()], ones, sizes, format, BOOL)
         terms.append(view(Leaf(marked), shape, [*listed]))
     return reduce(partial(apply, np.logical_and), terms)
+
+
+def _ascending(item: int | range) -> range:
+    if isinstance(item, int):
+        return range(item, item + 1)
+    return item if item.step > 0 else item[::-1]
 
 
 def _within(picked: range, size: int) -> Lazy:

@@ -11,8 +11,9 @@ import numpy as np
 from sparsum.eager import conversions, entries, operations, rows
 from sparsum.eager.operands import Content
 from sparsum.errors import ShapeError
+from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
-from sparsum.lazy.base import Constant, Lazy, Shape, view
+from sparsum.lazy.base import Constant, Lazy, Leaf, Shape, view
 from sparsum.lazy.elementwise import apply, cast, promoted
 from sparsum.lazy.structure import applied, in_numpy, with_fill_of, with_new_axes
 
@@ -88,4 +89,18 @@ def kron(a: Lazy, b: Lazy) -> Lazy:
     if max(shape, default=0) >= 2**63:
         raise ShapeError(f"shape {shape} is too large for 64-bit coordinates")
     left, right = (with_new_axes(x, range(first, 2 * rank, 2)) for x, first in ((a, 1), (b, 0)))
-    return reshape(apply(np.multiply, left, right), shape)
+    product = apply(np.multiply, left, right)
+    if rank != 2 or not (a.is_sparse and b.is_sparse):
+        return reshape(product, shape)
+    count = math.prod(conversions.count_entries(x.evaluated().content) for x in (a, b))
+    if operations.default_format(shape, count) != "csr" or product.dtype != product.computes_in:
+        return reshape(product, shape)
+    # With a dense level for each part of the row, the kernel's positions are already CSR's.
+    by_row = Format(("dense", "dense", "compressed(nonunique)", "singleton"))
+    return applied(_merged, Leaf(product.compute(by_row), product.fill))
+
+
+def _merged(content: Storage) -> Storage:
+    positions, *parts = content.arrays
+    columns = entries.raveled(parts, content.shape[2:], content.counts[-1])
+    return rows.matrix(positions, columns, content.values, math.prod(content.shape[2:]))

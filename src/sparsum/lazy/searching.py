@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -109,6 +110,7 @@ def sort(x: Lazy, axis: int, descending: bool) -> Lazy:
 
 def distinct(x: Lazy, equal_nan: bool, counted: bool) -> tuple[Array, Array | None]:
     """The sorted values that occur in `x`, and if they are `counted`, how often."""
+    fill: Any
     if x.is_sparse:
         tape.spoil()
         stored, fill = entries.values_of(x.evaluated().content), x.fill
@@ -126,7 +128,7 @@ def distinct(x: Lazy, equal_nan: bool, counted: bool) -> tuple[Array, Array | No
     if absent > copies:
         if x.size >= 2**63:
             raise ShapeError(f"the elements of shape {x.shape} cannot be counted in 64 bits")
-        counts[min(np.searchsorted(values, fill), len(values) - 1)] += absent - copies
+        counts[min(int(values.searchsorted(fill)), len(values) - 1)] += absent - copies
     return values, counts
 
 
@@ -137,5 +139,5 @@ def first_places(x: Lazy) -> Array:
     places = entries.raveled(listed.coordinates, x.shape, len(elements)).astype(INT64)
     if len(places) < x.size:
         gap = int(np.searchsorted(places - np.arange(len(places)), 1))
-        places, elements = np.insert(places, gap, gap), np.insert(elements, gap, x.fill)
+        places, elements = np.insert(places, gap, gap), np.insert(elements, gap, np.asarray(x.fill))
     return places[np.unique(elements, return_index=True)[1]]

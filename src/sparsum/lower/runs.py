@@ -6,6 +6,8 @@ from sparsum.lower.operands import Parameters
 from sparsum.lower.team import STREAM_LANES, even_share
 from sparsum.schedule.nest import CopyRuns
 
+_AHEAD = 8  # How many runs early the start of each is fetched.
+
 
 def copy_runs(job: CopyRuns, parameters: Parameters) -> None:
     """Run `r` has `bounds[r + 1] - bounds[r]` entries, and goes from `sources[r]` to `targets[r]`.
@@ -23,6 +25,9 @@ def copy_runs(job: CopyRuns, parameters: Parameters) -> None:
         first, last = (bisect(0, runs, lambda r: bounds[r] < share) for share in shares)  # noqa: B023
         with ir.loop("run", first, last) as run:
             source, target = ir.let("source", sources[run]), ir.let("target", targets[run])
+            ahead = ir.let("ahead", sources[ir.minimum(run + _AHEAD, last - 1)])
+            for column in old:
+                ir.prefetch(column.address(ahead))
             length = ir.let("length", bounds[run + 1] - bounds[run])
             with ir.loop("n", 0, length, lanes=STREAM_LANES) as n:
                 new[0][target + n] = old[0].load(source + n) + shift
