@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint bench bench-gpu
+.PHONY: demo test test-gpu conformance lint bench bench-gpu
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,13 @@ test: $(VENV)/installed-dev
 
 test-gpu: $(VENV)/installed-dev
 	$(BIN)/pytest -q -rs --gpu -m gpu
+
+# SUITE is a checkout of data-apis/array-api-tests, with its submodule.
+conformance: $(VENV)/installed-conformance
+	cd $(or $(SUITE),$(error give SUITE=path/to/array-api-tests)) && \
+	ARRAY_API_TESTS_MODULE=sparsum SPARSUM_DEFAULT_FORMAT=csf $(abspath $(BIN))/pytest -q --tb=no \
+	array_api_tests --max-examples=2 --disable-deadline \
+	--disable-extension fft --disable-extension linalg $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ ROOT = Path(__file__).parent.parent
     [
         "README.md",
         "docs/guide.md",
+        "docs/scipy.md",
+        "docs/api.md",
         "docs/formats.md",
         "docs/files.md",
         "docs/extending.md",

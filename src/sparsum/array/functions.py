@@ -156,8 +156,10 @@ def full(
         return on_device(broadcast_to(value, shape), device)
     if value.ndim:
         return on_device(broadcast_to(value, shape).asformat(format), device)
-    nothing = Tensor(entries.empty(shape, value.dtype), fill=value.fill_value)
-    return on_device(converted(nothing, format, value.element_type, nothing._fill), device)
+    element, fill = value.element_type, as_fill(value._stored, value.element_type)
+    if format.holds_any_pattern:
+        return on_device(Tensor(entries.empty(shape, element, format), fill=fill), device)
+    return on_device(Tensor(entries.empty(shape, element), fill=fill).asformat(format), device)
 
 
 def chosen_format(format: FormatLike | None) -> Format | None:

@@ -28,6 +28,10 @@ def _key(key: Any) -> Any:
 
 @implements(operator.getitem)
 def getitem(x: Any, key: Any) -> Result:
+    if isinstance(x, Tensor) and not x.is_traced:
+        found = indexing.element(lazy_of(x), key)
+        if found is not None:
+            return Tensor(np.asarray(found))
     return compute(lambda x: indexing.subscript(x, _key(key)), [x])
 
 

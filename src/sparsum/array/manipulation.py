@@ -165,6 +165,9 @@ def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Result:
     """As `numpy.stack`."""
 
     def build(parts: Sequence[Lazy]) -> Lazy:
+        first, alike = parts[0], len({part.shape for part in parts}) == 1
+        if axis == 0 and alike and first.is_sparse and indexing.has_rows_along(first, 0):
+            return joining.reshape(_concatenated(parts, 0), (len(parts), *first.shape))
         return _concatenated([with_new_axes(p, axes_of(axis, p.ndim + 1)) for p in parts], axis)
 
     return _joined(build, arrays, dtype)

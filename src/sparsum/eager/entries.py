@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from sparsum.eager import conversions, importing, operations, values
 from sparsum.eager.operands import Content, element_of
-from sparsum.eager.rows import index_type, matrix
+from sparsum.eager.rows import index_type, matrix, outer_axis
 from sparsum.elements.element import Element, compute_type
 from sparsum.errors import ShapeError
 from sparsum.formats.format import Format, as_format
@@ -72,6 +73,8 @@ def empty(shape: tuple[int, ...], element: Element, format: Format | None = None
 
 
 def reshape(content: Content, shape: tuple[int, ...]) -> Content:
+    if outer_axis(content) == 0 and len(shape) > 2 and shape[-1] == content.shape[1] > 0:
+        return _with_rows_split(cast(Storage, content), shape)
     return reshaped(Entries.of(content), shape).like(content, ordered=True)
 
 
@@ -83,6 +86,19 @@ def reshaped(old: Entries, shape: tuple[int, ...]) -> Entries:
         offsets = raveled(old.coordinates[before], old.shape[before], len(old.values))
         coordinates += unraveled(offsets, shape[after])
     return Entries(coordinates, old.values, shape)
+
+
+def _with_rows_split(source: Storage, shape: tuple[int, ...]) -> Storage:
+    """CSF whose last level is that of a CSR matrix, less the empty rows."""
+    (positions, columns), csf = source.arrays, as_format("csf")
+    used = np.flatnonzero(positions[1:] != positions[:-1])
+    marks = Entries(unraveled(used, shape[:-1]), np.ones(len(used), bool), shape[:-1])
+    upper = cast(Storage, marks.stored(csf, marks.values.dtype, ordered=True))
+    type = SparseType.fitting(csf.for_rank(len(shape)), source.dtype, shape, len(columns))
+    given = (*upper.arrays, np.append(positions[used], positions[-1]), columns)
+    arrays = list(map(values.cast, given, type.arrays().values()))
+    type = replace(type, uniform=source.type.uniform)
+    return Storage(type, shape, arrays, source.values, (*upper.counts, len(columns)))
 
 
 def _groups(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[slice, slice]]:

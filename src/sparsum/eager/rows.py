@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -128,7 +129,7 @@ def _copy_runs(
     executable(job)((pack(shift), *runs, *old, *new), "a copy")
 
 
-def element(content: Storage, point: Sequence[int]) -> Array:
+def element(content: Storage, point: Sequence[Any]) -> Array:
     """The value at a point as an array of one element, or of none if it is absent. The format must
     be `searchable`."""
     format, arrays = content.type.format, iter(content.arrays)

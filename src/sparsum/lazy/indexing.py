@@ -132,7 +132,7 @@ def subscript(x: Lazy, given: Any) -> Lazy:
         return Leaf(np.array(entries_of(Filtered(Everywhere(x), given, 0)).values, x.dtype))
     key = parse(given, x.shape)
     if not key.axes:
-        return _element(x, key.items) or sliced(x, key.items)
+        return sliced(x, key.items)
     x, shape = sliced(x, key.items), key.shape(key.block)
     if isinstance(x, Constant):
         return Constant(x.value, shape)
@@ -151,15 +151,18 @@ def _is_whole_mask(key: Any, x: Lazy) -> bool:
     return isinstance(key, Lazy) and key.dtype == BOOL and key.shape == x.shape
 
 
-def _element(x: Lazy, items: Sequence[Any]) -> Lazy | None:
-    """One element of a common format is found sooner than a kernel could be called."""
-    if not (isinstance(x, Leaf) and isinstance(x.content, Storage) and x.is_sparse):
+def element(x: Lazy, key: Any) -> Any:
+    """One element of a common format, found sooner than a kernel could be called; or None."""
+    point = key if type(key) is tuple else (key,)
+    if len(point) != x.ndim or not all(type(n) in (int, np.int32, np.int64) for n in point):
         return None
-    if any(type(item) is not int for item in items) or not rows.searchable(x.content.type):
+    if not (isinstance(x, Leaf) and isinstance(content := x.content, Storage) and x.is_sparse):
+        return None
+    if not rows.searchable(content.type):
         return None
     tape.spoil()
-    found = rows.element(x.content, items)
-    return Constant(found[0] if len(found) else x.fill)
+    found = rows.element(content, list(map(_picked, point, x.shape)))
+    return found[0] if len(found) else x.fill
 
 
 def _with_block_at(taken: Lazy, key: Key) -> Lazy:
@@ -272,11 +275,14 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
 
 
 def _assigned_dense(x: Lazy, key: Key, value: Lazy) -> Lazy:
-    slices: list[Any] = [_as_slice(item) if isinstance(item, range) else item for item in key.items]
+    slices: Any = (
+        *(_as_slice(item) if isinstance(item, range) else item for item in key.items),
+        ...,
+    )
     count = len(key.block)
 
     def assign(old: Array, new: Array) -> Array:
-        part = (result := old.copy())[(*slices, ...)]
+        part = (result := old.copy())[slices]
         new = np.moveaxis(new, range(key.position, key.position + count), range(count))
         np.moveaxis(part, key.axes, range(len(key.axes)))[(*key.arrays, ...)] = new
         return result
