@@ -138,7 +138,8 @@ class DeviceArray(NDArrayOperatorsMixin):
     __getitem__ = __setitem__ = __bool__ = __array__
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
+        """`arguments` are what a kernel for the CPU asks of anything but an array."""
+        if name.startswith("_") or not (name == "arguments" or hasattr(np.ndarray, name)):
             raise AttributeError(name)
         self.__array__()
 
@@ -163,6 +164,12 @@ class DeviceStorage(Storage):
     def __init__(self, *fields: Any) -> None:
         super().__init__(*fields)
         self.signature += b"cuda"
+        del self.arguments  # A kernel for the CPU would read them as arrays.
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name != "arguments":
+            raise AttributeError(name)
+        refuse("an operation that needs the CPU")
 
     @cached_property
     def words(self) -> tuple[int, ...]:

@@ -16,6 +16,8 @@ from sparsum.runtime.launch import compiling
 from sparsum.scalar.dtypes import INDEX
 from sparsum.schedule.nest import Job
 
+_MOST_BLOCKS = 2**31 - 1
+
 
 def script_for(job: Job, layout: Layout) -> Script:
     return split(lower(job, False, GridTeam, partial(lower_nest, layout)), layout)
@@ -52,6 +54,8 @@ class Executable:
         for step in script.steps:
             match step:
                 case Launch(function, blocks) if count := blocks(known):
+                    if count > _MOST_BLOCKS:
+                        raise DeviceError(f"{purpose} needs more threads than a grid can have")
                     arguments = tuple([known[name] for name in function.params])
                     self.kernels[function]((count,), (function.threads,), arguments)
                 case Reserve(memory, elements, zeroed):

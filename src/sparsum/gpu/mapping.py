@@ -103,7 +103,7 @@ def _as_asked(nest: Nest, grid: Grid) -> tuple[Nest, Layout]:
         size, command = grid.share
         if (cut := _cuttable(nest)) is None:
             command.refuse("only the entries of one matrix, under a plain sum, can be shared out")
-        if command.args[2] == "NoRaces" and is_divided(nest, cut):
+        if command.args[2] == "NoRaces" and _is_divided(nest, cut):
             command.refuse("shares of entries meet within rows: use Atomics")
         layout = layout._replace(cut=cut, share=size)
     if grid.groups:
@@ -112,7 +112,22 @@ def _as_asked(nest: Nest, grid: Grid) -> tuple[Nest, Layout]:
     return nest, layout
 
 
-def is_divided(nest: Nest, cut: Access) -> bool:
+def has_races(nest: Nest, layout: Layout) -> bool:
+    """Whether two threads can reach the same element of a dense result."""
+    if layout.cut and _is_divided(nest, layout.cut):
+        return True
+    if not nest.accumulates:
+        return False
+    # An element stays with one lane if it is always reached at the same turn of the same loop.
+    spread = [site for site in nest.sites[: len(nest.loops)] if site[0].lanes > 1]
+    steady = all(
+        _is_plain(nest) and loop.index in nest.indices and not nest.merged(loop.index, node, bound)
+        for loop, node, bound in spread
+    )
+    return not steady or nest.order[0] not in nest.space.known(nest.indices)
+
+
+def _is_divided(nest: Nest, cut: Access) -> bool:
     """Whether shares of these entries can reach the same element of the result."""
     return not nest.space.known(nest.indices).issuperset(nest.level_indices[cut])
 
@@ -155,15 +170,21 @@ def _can_spread(nest: Nest, site: Site) -> bool:
 
 def _width(nest: Nest, along: Sequence[Variable], facts: Facts) -> int:
     """The elements in a wide load, if all such loads would be whole and aligned."""
-    dtypes = {node.dtype for node in nest.value.walk()}
-    width = WIDEST_LOAD // max(dtype.itemsize for dtype in dtypes)
+    moved = [a.dtype for a in nest.value.accesses if {*a.indices} & {*along}]
+    width = WIDEST_LOAD // max(dtype.itemsize for dtype in (*moved, nest.value.dtype))
+    real = all(node.dtype.kind != "c" for node in nest.value.walk())
+    floats = real and {dtype.kind for dtype in (*moved, nest.value.dtype)} == {"f"}
     stored = {index for access in nest.sparse for index in access.indices}
-    plain = all(isinstance(loop.index, str) for loop, _, _ in nest.sites) and not nest.links
     whole = all(i not in stored and facts.extents.get(str(i), 1) % width == 0 for i in along)
-    return width if plain and whole and facts.aligned and {d.kind for d in dtypes} == {"f"} else 1
+    return width if _is_plain(nest) and whole and facts.aligned and floats else 1
 
 
-def has_rows(type: SparseType) -> bool:
+def _is_plain(nest: Nest) -> bool:
+    """Whether each loop runs over a whole index, from zero."""
+    return all(isinstance(loop.index, str) for loop, _, _ in nest.sites) and not nest.links
+
+
+def _has_rows(type: SparseType) -> bool:
     """Whether it is a matrix whose entries lie in order, one row after another."""
     traits = type.format.traits
     return len(traits) == 2 and all(t.compact for t in traits) and traits[1].flat
@@ -173,7 +194,7 @@ def _cuttable(nest: Nest) -> Access | None:
     """The operand whose entries can be cut anywhere, with the pieces' results then combined."""
     for access, type in nest.sparse.items():
         rows, columns = (*nest.level_indices[access], None)[:2]
-        if not has_rows(type) or rows != nest.order[0] or survives(nest.value, access.__eq__):
+        if not _has_rows(type) or rows != nest.order[0] or survives(nest.value, access.__eq__):
             continue
         sites = [site for site in nest.sites if site[0].index == columns]
         stepped = all(access in nest.merged(loop.index, n, b) for loop, n, b in sites)

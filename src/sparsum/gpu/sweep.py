@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sparsum import loops as ir
 from sparsum.formats.level import Level
 from sparsum.formats.types import SparseType
-from sparsum.gpu.mapping import Layout, is_divided
+from sparsum.gpu.mapping import Layout, has_races
 from sparsum.graph.nodes import survives
 from sparsum.loops.grid import AtomicStore, Scan, has_atomic
 from sparsum.lower.assemble import assemble
@@ -22,7 +22,7 @@ from sparsum.lower.team import Team, fill
 from sparsum.scalar.dtypes import INDEX
 from sparsum.schedule.nest import Nest, Write
 
-_MOST_PARTS = 1 << 24
+_MOST_WORKERS = 1 << 24
 _SCALAR_PARTS = 1 << 13  # Each ends in an atomic operation on the one result.
 
 
@@ -30,7 +30,7 @@ class GridTeam(Team):
     """There is a thread for everything, and the device's own scan adds up what they count."""
 
     def workers(self, work: ir.Expr, private: ir.Value = 0) -> ir.Expr:
-        return ir.let("workers", ir.maximum(1, ir.minimum(work, _MOST_PARTS)))
+        return ir.let("workers", ir.maximum(1, ir.minimum(work, _MOST_WORKERS)))
 
     def per_part(self, name: str, parts: ir.Expr) -> ir.Buffer:
         return ir.allocate(name, INDEX, parts + 1)
@@ -55,9 +55,7 @@ def _write_dense(sweeper: Sweeper, out: DenseOperand, layout: Layout) -> None:
     nest = sweeper.nest
     if nest.write is Write.UPDATE and nest.identity:
         fill(out.values, 0, math.prod(out.shape, start=ir.const(1)), nest.identity)
-    apart = not nest.loops or nest.order[0] in nest.space.known(nest.indices)
-    divided = layout.cut is not None and is_divided(nest, layout.cut)
-    if apart and not divided and not (nest.accumulates and layout.group > 1):
+    if not has_races(nest, layout):
         sweeper.divide(Parts.MANY)
         sweeper.sweep(Elements(nest, out))
     elif not has_atomic(nest.op, out.values.dtype):
@@ -96,9 +94,10 @@ class _Iterations(Sweeper):
     def divide(self, rule: Parts, private: ir.Value = 0) -> None:
         self.serial = rule is Parts.ONE or not self._can_split()
         count = ir.const(1) if self.serial else ir.let("count", self._count())
-        most = _SCALAR_PARTS if rule is Parts.REPEATABLE else _MOST_PARTS
-        least = self.nest.loops[0].lanes if self.nest.loops else 1
-        self.each = ir.let("each", ir.maximum((count + most - 1) // most, least))
+        each = (count - 1) // _SCALAR_PARTS + 1 if rule is Parts.REPEATABLE else 1
+        self.each = ir.let(
+            "each", ir.maximum(each, self.nest.loops[0].lanes if self.nest.loops else 1)
+        )
         self.parts = self.workers = ir.let("parts", ir.maximum((count - 1) // self.each + 1, 1))
 
     def _count(self) -> ir.Expr:

@@ -46,6 +46,32 @@ def reductions(loop: st.For) -> dict[ir.Var, Operator] | None:
     return found
 
 
+def _hoisted(loop: st.For) -> tuple[st.Body, st.Body]:
+    """The statements that do the same in every iteration, and the rest. The group can then share
+    a sum among the first, which each thread would otherwise compute in full."""
+    inner = {name for statement in st.walk(loop.body) for name in statement.defines()}
+    varying: set[object] = {loop.var}
+    own: set[st.Stmt] = set()
+    while True:
+        count = len(own)
+        for statement in loop.body:
+            parts = list(st.walk((statement,)))
+            changed = {s.var for s in parts if isinstance(s, st.Let | st.Assign)}
+            mentioned = changed | {name for s in parts for name in s.uses()}
+            if (
+                any(isinstance(s, st.Store | st.Leave) for s in parts)
+                or changed - inner
+                or mentioned & varying
+            ):
+                own.add(statement)
+                varying |= changed
+                varying |= {s.memory for s in parts if isinstance(s, st.Store | st.Definition)}
+        if len(own) == count:
+            return tuple(s for s in loop.body if s not in own), tuple(
+                s for s in loop.body if s in own
+            )
+
+
 def _alone(body: st.Body) -> st.Body:
     """`body` for one thread, without lanes."""
     plain = (replace(s, lanes=1) if isinstance(s, st.For) else s for s in body)
@@ -71,7 +97,9 @@ class _Group:
                 elif not isinstance(statement, st.For):
                     ir.emit(statement.map_bodies(self.together))
                 elif self._can_share(statement) and (totals := reductions(statement)) is not None:
-                    self._take_turns(statement, totals)
+                    common, own = _hoisted(statement)
+                    ir.emit(*self.together(common))
+                    self._take_turns(replace(statement, body=own), totals)
                 else:
                     ir.emit(replace(statement, lanes=1).map_bodies(self.together))
         return tuple(rewritten)
