@@ -2,6 +2,7 @@
 of `jit` also run a slice of their cases here."""
 
 import copy
+import functools
 import pickle
 import re
 import shutil
@@ -14,8 +15,10 @@ from support import assert_same, random_array
 
 import sparsum as ss
 from sparsum.backend import ptx
+from sparsum.eager import dispatch
 from sparsum.errors import DeviceError, ScheduleError
-from sparsum.gpu import calls, driver
+from sparsum.formats.level import Entry
+from sparsum.gpu import arrays, calls, driver, sweep, warps
 
 FLOAT = np.dtype("f4")
 RNG = np.random.default_rng(7)
@@ -139,6 +142,84 @@ def test_attention(cuda):
         np.testing.assert_allclose(result.to_numpy(), expected, rtol=1e-4, atol=1e-5)
 
 
+def test_a_product_in_another_semiring(cuda):
+    def shortest(A, B):
+        return np.min(A[:, :, None] + B[None, :, :], axis=1)
+
+    here = ss.asarray(SHORT[:60], format="csr").with_fill(np.inf)
+    there, dense = here.to_device("cuda"), here.to_numpy()
+    assert_same(ss.jit(shortest)(there, there).to_numpy(), shortest(dense, dense))
+
+
+class Mirrored(ss.Level):
+    """A user's level: every coordinate, stored from last to first."""
+
+    full = pads = True
+
+    def count(self, parents):
+        return parents * self.size
+
+    def slots(self, parent):
+        return 0, self.size
+
+    def entry(self, parent, slot, previous):
+        return self.locate(parent, slot)
+
+    def locate(self, parent, coordinate):
+        return Entry(coordinate, (parent + 1) * self.size - 1 - coordinate)
+
+
+def test_a_users_level(cuda):
+    a, x = gpu(LONG, "csr").asformat(("compressed", Mirrored())), dense(120)
+    np.testing.assert_array_equal(a.buffers["values"].get(), LONG[:, ::-1].ravel())
+    assert_same(a @ gpu(x), LONG @ x)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "(A + 1) @ x",
+        "(A - A.mean(0)) @ x",
+        "(A + 1).asformat('dense')",
+        "A[2:5, ::3] * 2",
+        "A[2, 3]",
+        "np.tril(A).T @ A",
+        "X @ x + X.argmax(1)",
+        "np.zeros_like(A) + A.astype(ss.bfloat16)",
+        "ss.grad(lambda A, x: np.square(A @ x).sum())(A, x)",
+    ],
+)
+def test_other_operations_agree_with_the_cpu(cuda, expression):
+    here = {
+        "A": ss.asarray(LONG[:8], format="csr"),
+        "X": ss.asarray(LONG),
+        "x": ss.asarray(dense(120)),
+    }
+    there = {name: tensor.to_device("cuda") for name, tensor in here.items()}
+    expected, result = (eval(expression, {"np": np, "ss": ss} | names) for names in (here, there))
+    assert result.device == "cuda" or not result.ndim
+    assert_same(result.to_numpy(), expected.to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "broken", "fault"),
+    [
+        (sweep, "has_races", lambda *_: False, "race"),
+        (arrays.DeviceArray, "aligned", True, "aligned 16"),
+        (warps, "WARP", 16, "shuffle"),
+    ],
+)
+def test_the_executor_finds_faults(cuda, request, monkeypatch, module, name, broken, fault):
+    if request.config.getoption("--gpu"):
+        pytest.skip("tests the executor")
+    monkeypatch.setattr(module, name, broken)
+    monkeypatch.setattr(calls, "executable", calls.executable.__wrapped__)
+    request.addfinalizer(dispatch._runners.clear)
+    a, X = gpu(SHORT[:50], "csr"), driver.cupy().asarray(dense(60, 13))[:, 1:]
+    with pytest.raises(AssertionError, match=fault):
+        a.T @ gpu(dense(50)), ss.einsum("ij,jk,jk->i", a, X, X), a @ X
+
+
 def test_a_failure_on_the_device_is_raised(cuda):
     with pytest.raises(ValueError, match="8-bit"):
         gpu(np.ones((20, 20)), "csr").asformat(ss.Format("csr", pos_width=8))
@@ -210,6 +291,7 @@ def test_devices_do_not_mix(cuda):
         lambda a, x: np.logaddexp(a, a),
         lambda a, x: np.logaddexp(x, x),
         lambda a, x: np.asarray(x),
+        lambda a, x: ss.topk(a, 2),
         lambda a, x: np.linalg.norm(np.linalg.inv(x)),
         lambda a, x: np.add(x, x, out=np.empty((4, 4), FLOAT)),
     ],
@@ -256,6 +338,7 @@ def test_torch_arrays_pass_in_stream_order(cuda, request):
     np.testing.assert_array_equal(y.numpy(), LONG.sum(1))
 
 
+@functools.cache
 def modules():
     """PTX for each mapping and each way to write a result, from operands on the CPU."""
     a, X = ss.asarray(LONG, format="csr"), dense(120, 64)

@@ -25,6 +25,7 @@ from sparsum.eager import dispatch
 from sparsum.eager.operations import Request
 from sparsum.elements.element import compute_type
 from sparsum.elements.registry import as_element
+from sparsum.gpu import mapping
 from sparsum.graph import nodes
 from sparsum.lazy.base import Constant
 from sparsum.plan import lanes, search
@@ -129,6 +130,8 @@ def planner(request, monkeypatch):
             monkeypatch.setattr(lanes, "SMALL_OPERAND", 0)
         if request.param == "planned":
             return
+        monkeypatch.setattr(mapping, "_LONGEST_WALK", -1)  # A GPU cuts even short rows.
+        monkeypatch.setattr(mapping, "_STEPS_PER_SHARE", 3)
         monkeypatch.setattr(search.cost, "estimate", lambda *_: (10 ** rng.uniform(0, 12), 1.0))
         if rng.random() < 0.3:
             monkeypatch.setattr(Problem, "affordable", lambda *_: False)

@@ -57,7 +57,8 @@ def _from_torch(value: Any) -> Any:
     if not torch.is_tensor(value):
         return value
     value = value.detach()
-    return value.numpy() if value.layout is torch.strided else asarray(value, copy=False)
+    in_numpy = value.layout is torch.strided and not value.is_cuda
+    return value.numpy() if in_numpy else asarray(value, copy=False)
 
 
 def _to_torch(result: Any) -> torch.Tensor:
@@ -66,4 +67,6 @@ def _to_torch(result: Any) -> torch.Tensor:
     if isinstance(result, Tensor) and not result.format.is_dense:
         sparse: torch.Tensor = result.to_torch()
         return sparse
+    if isinstance(result, Tensor) and result.device == "cuda":
+        return torch.from_dlpack(result)  # type: ignore[attr-defined]
     return torch.from_numpy(result.to_numpy() if isinstance(result, Tensor) else np.asarray(result))

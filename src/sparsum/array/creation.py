@@ -67,6 +67,7 @@ def full_like(
         model = lazy.content if isinstance(lazy, Leaf) else None
         format = operations.format_like(model, shape, 0)
     dtype = lazy.dtype if dtype is None else dtype
+    device = device or ("cuda" if lazy.on_gpu else None)
     made = full(shape, fill_value, dtype=dtype, format=format, device=device)
     return Tensor(lazy_of(made)) if isinstance(x, Tensor) and x.is_traced else made
 

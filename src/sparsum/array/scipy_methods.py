@@ -154,7 +154,7 @@ class ScipyMethods:
     def _buffer(self: Any, name: str, attribute: str, *formats: str) -> Array:
         if (self.format.name or "")[:3] not in formats:
             raise AttributeMissingError(f"{self.format} has no {attribute}: call to{formats[0]}()")
-        buffer: Array = self.buffers[name]
+        buffer: Array = self.to_device("cpu").buffers[name]
         return buffer
 
     @property

@@ -42,6 +42,6 @@ def save(path: str | os.PathLike[str], tensor: Any, *, compress: bool = False) -
 
     files.check_extension(path)
     is_array = isinstance(tensor, (list, tuple, np.ndarray))
-    tensor = asarray(tensor, format="dense" if is_array else None)
+    tensor = asarray(tensor, format="dense" if is_array else None, device="cpu")
     fill = None if tensor.format.is_dense or tensor.fill_value == 0 else tensor.fill_value
     files.save(Path(path), files.Stored(tensor._stored, tensor.format, fill), compress)

@@ -18,7 +18,7 @@ from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Node
 from sparsum.lazy import derivable, tape
 from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, same_value, view
-from sparsum.lazy.elementwise import Pattern, apply, cast, filtered, where
+from sparsum.lazy.elementwise import Everywhere, Pattern, apply, cast, filtered, where
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import BOOL, Array
 
@@ -206,7 +206,9 @@ def convert(source: Leaf, format: Format, element: Element, fill: Any) -> Conten
     if fill == 0:
         return conversions.convert(content, format, element)
     if format.is_dense:
-        return conversions.convert(source.to_numpy(), format, element)
+        on_gpu = source.on_gpu and source.is_sparse
+        elements = Everywhere(source).compute() if on_gpu else source.to_numpy()
+        return conversions.convert(elements, format, element)
     if format == conversions.format_of(content):
         return conversions.astype(content, element)
     if not is_sparse(content) or conversions.format_of(content).pads:
