@@ -1,12 +1,16 @@
 """Changes the element type of a tensor on the GPU, with the kernel that does so on a CPU."""
 
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 from sparsum.elements.codebook import Codebook
 from sparsum.elements.element import Element, ElementType, compute_type, numpy_type
 from sparsum.elements.registry import as_element
+from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
-from sparsum.gpu.arrays import DeviceArray, refuse, restrided
+from sparsum.formats.types import SparseType
+from sparsum.gpu.arrays import DeviceArray, DeviceStorage, refuse, restrided
 from sparsum.gpu.launch import executable
 from sparsum.scalar.dtypes import DType
 from sparsum.schedule.nest import Recode
@@ -24,9 +28,9 @@ def cast(array: DeviceArray, dtype: DType, copy: bool) -> DeviceArray:
 
 def recode(data: Any, element: Element, fits_an_array: bool) -> Any:
     if not isinstance(data, Storage):
-        if not fits_an_array:
-            refuse(f"a dense conversion to {element}")
-        return cast(data, numpy_type(element), False)
+        if fits_an_array:
+            return cast(data, numpy_type(element), False)
+        data = _as_storage(cast(data, compute_type(as_element(data.dtype)), False))
     source, count, format = data.type.element, data.counts[-1], data.type.format
     if type(source) is type(element) and source == element:
         return data
@@ -41,6 +45,11 @@ def recode(data: Any, element: Element, fits_an_array: bool) -> Any:
         by_level = DeviceArray(words.owner, format.sizes(data.shape), numpy_type(element))
         return by_level.transpose([format.order.index(axis) for axis in range(data.ndim)])
     return data.with_values(restrided(words, count) if uniform else words, element, uniform)
+
+
+def _as_storage(array: DeviceArray) -> DeviceStorage:
+    type = SparseType.fitting(Format("dense").for_rank(array.ndim), array.dtype, array.shape, 0)
+    return DeviceStorage(type, array.shape, (), array.flattened(), [*accumulate(array.shape, mul)])
 
 
 def _recoded(words: DeviceArray, source: Element, target: Element, count: int) -> DeviceArray:

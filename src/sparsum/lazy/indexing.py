@@ -156,7 +156,7 @@ def element(x: Lazy, key: Any) -> Any:
     point = key if type(key) is tuple else (key,)
     if len(point) != x.ndim or not all(type(n) in (int, np.int32, np.int64) for n in point):
         return None
-    if not (isinstance(x, Leaf) and isinstance(content := x.content, Storage) and x.is_sparse):
+    if not (isinstance(x, Leaf) and type(content := x.content) is Storage and x.is_sparse):
         return None
     if not rows.searchable(content.type):
         return None
