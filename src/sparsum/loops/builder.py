@@ -154,11 +154,16 @@ def loop(
     lanes: int = 1,
     aligned: bool = False,
     unroll: int = 1,
+    overlaps: bool = False,
 ) -> Iterator[Var]:
     counter = word(name)
     with trace() as body:
         yield counter
-    emit(st.For(counter, expr(start), expr(stop), step, lanes, tuple(body), aligned, unroll))
+    emit(
+        st.For(
+            counter, expr(start), expr(stop), step, lanes, tuple(body), aligned, unroll, overlaps
+        )
+    )
 
 
 @contextmanager

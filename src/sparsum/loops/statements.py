@@ -100,7 +100,8 @@ class Pause(Stmt):
 @dataclass(eq=False)
 class For(Stmt):
     """A counted loop. `lanes` above one promises that iterations may run side by side, and
-    `aligned` that `start` is a multiple of `lanes`."""
+    `aligned` that `start` is a multiple of `lanes`. If it `overlaps`, the body can safely read
+    whatever it would for any number from zero to `start`."""
 
     var: Var
     start: Expr
@@ -110,6 +111,7 @@ class For(Stmt):
     body: Body
     aligned: bool = False
     unroll: int = 1
+    overlaps: bool = False
     reads = ("start", "stop")
     nests = ("body",)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from sparsum import loops as ir
 from sparsum.formats.level import Entry, Level
@@ -26,14 +27,13 @@ class Fiber:
         return self.level.entry(self.parent, slot, ir.const(-1))
 
     @contextmanager
-    def each(
-        self, name: str, lanes: int = 1, aligned: bool = False, unroll: int = 1, holes: bool = False
-    ) -> Iterator[tuple[ir.Expr, Entry]]:
-        """Runs the block for each slot that is not a hole, or with `holes`, for all."""
+    def each(self, name: str, holes: bool = False, **hints: Any) -> Iterator[tuple[ir.Expr, Entry]]:
+        """Runs the block for each slot that is not a hole, or with `holes`, for all.
+
+        `hints` are for the loop.
+        """
         previous = ir.var("previous", -1)
-        with ir.loop(
-            name, self.start, self.stop, lanes=lanes, aligned=aligned, unroll=unroll
-        ) as slot:
+        with ir.loop(name, self.start, self.stop, **hints) as slot:
             coordinate, position, present = self.level.entry(self.parent, slot, previous)
             coordinate, position = ir.let("coordinate", coordinate), ir.let("p", position)
             present = ir.let("present", present)

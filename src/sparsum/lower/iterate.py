@@ -97,13 +97,15 @@ def _every_slot(
     depth = scope.paths[access].depth
     if window is not None:
         fiber = replace(fiber, start=window.start, stop=window.stop)
-    # The slots of a full level start at zero, and its parts at whole vectors.
-    name, aligned, holes = (
+    traits, holes = scope.nest.traits(access, depth), scope.reads_holes(access, node)
+    with fiber.each(
         _slot_name(access, scope),
-        fiber.level.full,
-        scope.reads_holes(access, node),
-    )
-    with fiber.each(name, loop.lanes, aligned, loop.unroll, holes) as (slot, entry):
+        holes,
+        lanes=loop.lanes,
+        unroll=loop.unroll,
+        aligned=fiber.level.full,  # Its slots start at zero, and its parts at whole vectors.
+        overlaps=traits.flat and traits.compact,
+    ) as (slot, entry):
         prefetch_ahead(loop.index, node, access, slot, scope)
         path = Path(depth + 1, entry.position, entry.present, readable=holes)
         yield scope.bind(loop.index, entry.coordinate).moved({access: path})

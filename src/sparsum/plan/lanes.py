@@ -163,12 +163,12 @@ def _lanes_across_parents(nest: Nest) -> int:
 def _sum_lanes(problem: Problem, nest: Nest, site: Site) -> int:
     if (driver := _gathers(nest, site)) is None:
         return 1
-    if problem.vectors.masked and site[1].accesses == (driver,):  # There is nothing to gather.
+    if site[1].accesses == (driver,):  # There is nothing to gather.
         return _STREAM_LANES
     small = problem.operands[driver.operand].counts[-1] < SMALL_OPERAND
     looks_up = any(access in nest.sparse for access in site[1].accesses if access != driver)
     short = problem.fanouts(driver)[-1] <= _SHORT_FIBER + 1
-    return 1 if short and (small or looks_up) else _GATHER_LANES * (1 + looks_up)
+    return 1 if short and small else _GATHER_LANES * (1 + looks_up)
 
 
 def _gathers(nest: Nest, site: Site) -> Access | None:

@@ -5,7 +5,7 @@ the variables inside it widen. That is how a row of a sparse-dense product stays
 while the loop over the sparse row runs beneath it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sparsum import loops as ir
@@ -47,25 +47,32 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
             for total, op in reductions.items()
         }
         start, stop = ir.let("start", loop.start), ir.let("stop", loop.stop)
-        # Where a masked vector costs no more than a whole one, the last is always masked. A short
-        # loop then has no branch that depends on its length.
-        streams = masked_tail and _masks_well(loop) and _only_streams(loop)
-        spare = ir.maximum(stop - start - streams, 0)
-        tail = ir.let("tail", start + (spare & -lanes))
-        if streams:
+        # A sum can end with a whole vector that reaches back, with the lanes that it has had
+        # already masked out. A short one then has no branch that depends on its length.
+        overlaps = loop.overlaps and _only_reduces(loop, reductions)
+        tail = ir.let("tail", start + (ir.maximum(stop - start - overlaps, 0) & -lanes))
+        if overlaps:
             loop = replace(loop, body=(*_fetch_ahead(loop), *loop.body))
+        everywhere, rest = ex.splat(ir.TRUE, lanes), replace(scalar, start=tail, stop=stop, lanes=1)
         with (
             ir.trace() as whole,
             ir.loop(loop.var.name, start, tail, step=lanes, unroll=loop.unroll) as at,
         ):
-            _Widener(loop, varying, partial, {first: at}, ex.splat(ir.TRUE, lanes)).emit(loop.body)
+            _Widener(loop, varying, partial, {first: at}, everywhere).emit(loop.body)
         ir.emit(*(s for counted in whole if isinstance(counted, st.For) for s in unroll(counted)))
-        if masked_tail and _masks_well(loop):
-            with ir.when((tail < stop) | streams):
+        if overlaps:
+            with ir.when(stop >= lanes):
+                fresh = ir.let("active", ~_first_lanes(lanes - (stop - tail), lanes))
+                last = {first: ir.let("last", stop - lanes)}
+                _Widener(loop, varying, partial, last, fresh, loads_all=True).emit(loop.body)
+            with ir.otherwise():
+                ir.emit(rest)
+        elif masked_tail and _masks_well(loop):
+            with ir.when(tail < stop):
                 active = ir.let("active", _first_lanes(stop - tail, lanes))
                 _Widener(loop, varying, partial, {first: tail}, active).emit(loop.body)
         elif (tail < stop) is not ir.FALSE:
-            ir.emit(replace(scalar, start=tail, stop=stop, lanes=1))
+            ir.emit(rest)
         for total, op in reductions.items():
             ir.update(total, ex.Across(total.dtype, 1, (partial[total],), op), op)
     return tuple(body)
@@ -83,7 +90,7 @@ def _reduced(vector: ir.Expr, mask: ir.Expr, op: Operator) -> ir.Expr:
 
 
 def _first_lanes(count: ir.Expr, lanes: int) -> ir.Expr:
-    # 32-bit lanes halve the work of the comparison, and `count` is at most `lanes`.
+    # 32-bit lanes halve the work of the comparison, and `count` is small.
     numbers = ex.Ramp(INT32, lanes, (ir.const(0, INT32),))
     return numbers < ex.splat(ir.cast(count, INT32), lanes)
 
@@ -131,21 +138,21 @@ def _masks_well(loop: st.For) -> bool:
     return not narrow or any(isinstance(statement, st.For) for statement in statements)
 
 
-def _only_streams(loop: st.For) -> bool:
-    """Whether the loop does nothing but reduce the elements that its counter numbers."""
-    nodes = (node for s in loop.body for value in s.expressions() for node in value.walk())
-    return all(
-        isinstance(s, st.Let) or (isinstance(s, st.Assign) and s.op) for s in loop.body
-    ) and all(node.args[0] is loop.var for node in nodes if isinstance(node, ex.Load))
+def _only_reduces(loop: st.For, reductions: Mapping[ir.Var, Operator]) -> bool:
+    return not isinstance(loop.stop, ex.Const) and all(
+        isinstance(s, st.Let) or (isinstance(s, st.Assign) and s.var in reductions)
+        for s in loop.body
+    )
 
 
-def _fetch_ahead(loop: st.For) -> Iterator[st.Stmt]:
-    """Masked loads do not seem to train the processor's own prefetcher."""
+def _fetch_ahead(loop: st.For) -> list[st.Stmt]:
+    """A loop that only streams through one array outruns the processor's own prefetcher."""
     nodes = (node for s in loop.body for value in s.expressions() for node in value.walk())
-    for memory in dict.fromkeys(node.memory for node in nodes if isinstance(node, ex.Load)):
-        yield st.Prefetch(
-            ir.Buffer(memory).address(loop.var + _AHEAD_BYTES // memory.dtype.itemsize)
-        )
+    match [node for node in nodes if isinstance(node, ex.Load)]:
+        case [load] if load.args[0] is loop.var:
+            ahead = loop.var + _AHEAD_BYTES // load.dtype.itemsize
+            return [st.Prefetch(ir.Buffer(load.memory).address(ahead))]
+    return []
 
 
 def _varying(loop: st.For) -> set[ir.Var]:
@@ -230,7 +237,9 @@ class _Widener:
         partial: Mapping[ir.Var, ir.Var | None],
         first: dict[ir.Expr, ir.Expr],
         active: ir.Expr,
+        loads_all: bool = False,
     ) -> None:
+        self.loads_all = loads_all  # Idle lanes can be read too.
         self.lanes = loop.lanes
         self.varying = varying
         self.active = active
@@ -309,6 +318,6 @@ class _Widener:
             if value.op is ops.ADD or (value.op is ops.SUBTRACT and args[0] is vectors[0]):
                 return self.ramp(ir.apply(value.op, *scalars))
         args = [ex.splat(arg, self.lanes) for arg in args]
-        if isinstance(value, ex.Load):
+        if isinstance(value, ex.Load) and not self.loads_all:
             args[1] = self.and_active(args[1])
         return value.with_args(*args)
