@@ -5,7 +5,7 @@ the variables inside it widen. That is how a row of a sparse-dense product stays
 while the loop over the sparse row runs beneath it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sparsum import loops as ir
@@ -16,6 +16,7 @@ from sparsum.scalar.dtypes import BOOL, INT32
 from sparsum.scalar.operators import Operator
 from sparsum.vectorize.predicate import predicate
 from sparsum.vectorize.unroll import unroll
+from sparsum.vectorize.widen import Widener, identity, reduced
 
 _AHEAD_BYTES = 2048
 
@@ -33,60 +34,63 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
         return (replace(scalar, lanes=1),)
 
     lanes = loop.lanes
+    is_one_vector = ex.same(loop.start, ir.const(0)) and ex.same(loop.stop, ir.const(lanes))
     with ir.trace() as body:
-        if ex.same(loop.start, ir.const(0)) and ex.same(loop.stop, ir.const(lanes)):
-            everywhere = ex.splat(ir.TRUE, lanes)
-            _Widener(
-                loop, varying, dict.fromkeys(reductions), {first: loop.start}, everywhere
-            ).emit(loop.body)
-            return tuple(body)
         partial = {
-            total: ir.var(
-                total.name, ex.splat(ir.const(op.identity_in(total.dtype), total.dtype), lanes)
-            )
+            total: None
+            if is_one_vector
+            else ir.var(total.name, ex.splat(identity(op, total), lanes))
             for total, op in reductions.items()
         }
-        start, stop = ir.let("start", loop.start), ir.let("stop", loop.stop)
-        # A sum can end with a whole vector that reaches back, with the lanes that it has had
-        # already masked out. A short one then has no branch that depends on its length.
-        overlaps = loop.overlaps and _only_reduces(loop, reductions)
-        tail = ir.let("tail", start + (ir.maximum(stop - start - overlaps, 0) & -lanes))
-        if overlaps:
-            loop = replace(loop, body=(*_fetch_ahead(loop), *loop.body))
-        everywhere, rest = ex.splat(ir.TRUE, lanes), replace(scalar, start=tail, stop=stop, lanes=1)
-        with (
-            ir.trace() as whole,
-            ir.loop(loop.var.name, start, tail, step=lanes, unroll=loop.unroll) as at,
-        ):
-            _Widener(loop, varying, partial, {first: at}, everywhere).emit(loop.body)
-        ir.emit(*(s for counted in whole if isinstance(counted, st.For) for s in unroll(counted)))
-        if overlaps:
-            with ir.when(stop >= lanes):
-                fresh = ir.let("active", ~_first_lanes(lanes - (stop - tail), lanes))
-                last = {first: ir.let("last", stop - lanes)}
-                _Widener(loop, varying, partial, last, fresh, loads_all=True).emit(loop.body)
-            with ir.otherwise():
-                ir.emit(rest)
-        elif masked_tail and _masks_well(loop):
-            with ir.when(tail < stop):
-                active = ir.let("active", _first_lanes(stop - tail, lanes))
-                _Widener(loop, varying, partial, {first: tail}, active).emit(loop.body)
-        elif (tail < stop) is not ir.FALSE:
-            ir.emit(rest)
-        for total, op in reductions.items():
-            ir.update(total, ex.Across(total.dtype, 1, (partial[total],), op), op)
+
+        def emit(at: ir.Expr, active: ir.Expr = ir.TRUE, loads_all: bool = False) -> None:
+            mask = ex.splat(active, lanes)
+            Widener(loop, varying, partial, {first: at}, mask, loads_all).emit(loop.body)
+
+        if is_one_vector:
+            emit(loop.start)
+        elif loop.overlaps and _only_reduces(loop, reductions):
+            _reaching_back(scalar, emit)
+        else:
+            _with_tail(scalar, emit, masked_tail and _masks_well(loop))
+        for total, vector in partial.items():
+            if vector is not None:
+                ir.update(total, reduced(vector, ir.TRUE, reductions[total]), reductions[total])
     return tuple(body)
 
 
-def _reduced(vector: ir.Expr, mask: ir.Expr, op: Operator) -> ir.Expr:
-    if not ex.is_true(mask):
-        identity = ir.const(op.identity_in(vector.dtype), vector.dtype)
-        vector = ir.select(mask, vector, ex.splat(identity, vector.lanes))
-    match vector:
-        case ex.Apply(op=ops.LEFT_SHIFT, args=(ex.Cast(args=(flags,)), ex.Ramp(args=(first,)))):
-            if op is ops.OR and flags.dtype == BOOL:
-                return ex.Bits(vector.dtype, 1, (flags,)) << first
-    return ex.Across(vector.dtype, 1, (vector,), op)
+def _with_tail(loop: st.For, emit: Callable[..., None], masked: bool) -> None:
+    lanes, start, stop = loop.lanes, ir.let("start", loop.start), ir.let("stop", loop.stop)
+    tail = ir.let("tail", start + (ir.maximum(stop - start, 0) & -lanes))
+    with (
+        ir.trace() as whole,
+        ir.loop(loop.var.name, start, tail, step=lanes, unroll=loop.unroll) as at,
+    ):
+        emit(at)
+    ir.emit(*(s for counted in whole if isinstance(counted, st.For) for s in unroll(counted)))
+    if masked:
+        with ir.when(tail < stop):
+            emit(tail, ir.let("active", _first_lanes(stop - tail, lanes)))
+    elif (tail < stop) is not ir.FALSE:
+        ir.emit(replace(loop, start=tail, stop=stop, lanes=1))
+
+
+def _reaching_back(loop: st.For, emit: Callable[..., None]) -> None:
+    """Ends a sum with a whole vector, less the lanes that it has had or that come before it.
+
+    No load needs a mask, and a short sum has no branch that depends on its length.
+    """
+    lanes, start, stop = loop.lanes, ir.let("start", loop.start), ir.let("stop", loop.stop)
+    last, done = ir.let("last", stop - lanes), ir.var("done", start)
+    with ir.when(last >= 0):
+        with ir.loop(loop.var.name, start, last, step=lanes, unroll=loop.unroll) as at:
+            _fetch_ahead(loop, at)
+            emit(at)
+            ir.assign(done, at + lanes)
+        _fetch_ahead(loop, last)
+        emit(last, ir.let("active", ~_first_lanes(done - last, lanes)), loads_all=True)
+    with ir.otherwise():
+        ir.emit(replace(loop, start=start, stop=stop, lanes=1))
 
 
 def _first_lanes(count: ir.Expr, lanes: int) -> ir.Expr:
@@ -117,19 +121,6 @@ def _split_branches(body: st.Body, varying: set[ir.Var]) -> st.Body:
     return tuple(s for statement in body for s in split(statement))
 
 
-def _in_all_lanes(mask: ir.Expr) -> ir.Expr:
-    """A bound on consecutive numbers holds for all of them if it holds at both ends."""
-    match mask:
-        case ex.Apply(
-            op=ops.LESS, args=(ex.Cast(args=(ex.Ramp() as ramp,)), ex.Splat(args=(bound,)))
-        ):
-            first, last = (
-                ir.cast(ramp.args[0] + lane, bound.dtype) for lane in (0, ramp.lanes - 1)
-            )
-            return (first <= last) & (last < bound)
-    return ex.Across(BOOL, 1, (mask,), ops.AND) if mask.lanes > 1 else mask
-
-
 def _masks_well(loop: st.For) -> bool:
     """Few processors mask elements of less than four bytes, so short loops over them end scalar."""
     statements = list(st.walk(loop.body))
@@ -145,14 +136,12 @@ def _only_reduces(loop: st.For, reductions: Mapping[ir.Var, Operator]) -> bool:
     )
 
 
-def _fetch_ahead(loop: st.For) -> list[st.Stmt]:
+def _fetch_ahead(loop: st.For, at: ir.Expr) -> None:
     """A loop that only streams through one array outruns the processor's own prefetcher."""
     nodes = (node for s in loop.body for value in s.expressions() for node in value.walk())
     match [node for node in nodes if isinstance(node, ex.Load)]:
         case [load] if load.args[0] is loop.var:
-            ahead = loop.var + _AHEAD_BYTES // load.dtype.itemsize
-            return [st.Prefetch(ir.Buffer(load.memory).address(ahead))]
-    return []
+            ir.prefetch(ir.Buffer(load.memory).address(at + _AHEAD_BYTES // load.dtype.itemsize))
 
 
 def _varying(loop: st.For) -> set[ir.Var]:
@@ -221,103 +210,3 @@ def _within_vector(loop: st.For, first: ir.Var) -> st.For:
         return tuple(statement.map_bodies(rewrite) for statement in simplified)
 
     return loop.map_bodies(rewrite)
-
-
-class _Widener:
-    """Writes one copy of a loop's body for the iterations that are `active`.
-
-    `first` maps the name of the first of them to its value. `partial` has a vector to gather each
-    reduction in, or None if this is the only copy and can reduce at once.
-    """
-
-    def __init__(
-        self,
-        loop: st.For,
-        varying: set[ir.Var],
-        partial: Mapping[ir.Var, ir.Var | None],
-        first: dict[ir.Expr, ir.Expr],
-        active: ir.Expr,
-        loads_all: bool = False,
-    ) -> None:
-        self.loads_all = loads_all  # Idle lanes can be read too.
-        self.lanes = loop.lanes
-        self.varying = varying
-        self.active = active
-        self.partial = partial
-        self.renamed: dict[ir.Expr, ir.Expr] = {**first, loop.var: self.ramp(*first.values())}
-
-    def emit(self, body: st.Body) -> None:
-        for statement in body:
-            match statement:
-                case st.Let(var, value):
-                    self.define(var, self.widen(value))
-                case st.Assign():
-                    self.assign(statement)
-                case st.Store():
-                    wide = statement.map_expressions(self.vector)
-                    ir.emit(replace(wide, mask=self.and_active(wide.mask)))
-                case st.Prefetch(address):
-                    ir.prefetch(self.first_address(address))
-                case _:
-                    ir.emit(statement.map_expressions(self.widen).map_bodies(self.traced))
-
-    def traced(self, body: st.Body) -> st.Body:
-        with ir.trace() as widened:
-            self.emit(body)
-        return tuple(widened)
-
-    def define(self, var: ir.Var, value: ir.Expr) -> None:
-        if var.mutable:
-            lanes = self.lanes if var in self.varying else 1
-            self.renamed[var] = ir.var(var.name, ex.splat(value, lanes))
-        elif isinstance(value, ex.Ramp):
-            self.renamed[var] = self.ramp(ir.let(var.name, value.args[0]))
-        else:
-            self.renamed[var] = ir.let(var.name, value)
-
-    def assign(self, statement: st.Assign) -> None:
-        target = self.partial.get(statement.var, self.renamed.get(statement.var, statement.var))
-        if target is None:
-            assert statement.op is not None
-            wide = statement.map_expressions(self.vector)
-            ir.update(statement.var, _reduced(wide.value, wide.mask, statement.op), statement.op)
-            return
-        assert isinstance(target, ir.Var)
-        wide = statement.map_expressions(self.vector if target.lanes > 1 else self.widen)
-        # Idle lanes may hold anything, so long as they stay out of memory and of reductions.
-        mask = self.and_active(wide.mask) if statement.var in self.partial else wide.mask
-        ir.emit(replace(wide, var=target, mask=mask))
-
-    def first_address(self, address: ir.Expr) -> ir.Expr:
-        index = self.widen(address.args[0])
-        return address.with_args(index.args[0] if isinstance(index, ex.Ramp) else index)
-
-    def ramp(self, first: ir.Expr) -> ir.Expr:
-        return ex.Ramp(first.dtype, self.lanes, (first,))
-
-    def and_active(self, mask: ir.Expr) -> ir.Expr:
-        if ex.is_true(mask):
-            return self.active
-        return mask if ex.is_true(self.active) else mask & self.active
-
-    def vector(self, value: ir.Expr) -> ir.Expr:
-        return ex.splat(self.widen(value), self.lanes)
-
-    def widen(self, value: ir.Expr) -> ir.Expr:
-        """`value` as a vector, or as a scalar if it is the same in every lane."""
-        if not value.args:
-            return self.renamed.get(value, value)
-        args = [self.widen(arg) for arg in value.args]
-        vectors = [arg for arg in args if arg.lanes > 1]
-        if isinstance(value, ex.Across):
-            return _in_all_lanes(args[0])
-        if not vectors:
-            return value.with_args(*args)
-        if isinstance(value, ex.Apply) and len(vectors) == 1 and isinstance(vectors[0], ex.Ramp):
-            scalars = (arg.args[0] if arg is vectors[0] else arg for arg in args)
-            if value.op is ops.ADD or (value.op is ops.SUBTRACT and args[0] is vectors[0]):
-                return self.ramp(ir.apply(value.op, *scalars))
-        args = [ex.splat(arg, self.lanes) for arg in args]
-        if isinstance(value, ex.Load) and not self.loads_all:
-            args[1] = self.and_active(args[1])
-        return value.with_args(*args)
