@@ -111,7 +111,8 @@ CASES = {
     **_alike("exp isnan", "A"),
     "sum": Case("A.sum()"),
     "column sums": Case("A.sum(axis=0)"),
-    **_alike("mean max min argmax nanmax", "A, axis=1", "A.{}(axis=1)"),
+    **_alike("mean max min nanmax", "A, axis=1", "A.{}(axis=1)"),
+    "argmax": Case("A.argmax(axis=1)", SAME, None),  # pydata/sparse's is too slow to wait for.
     **_alike("prod any all var std nansum nanmean", "A, axis=1"),
     "count_nonzero": Case("xp.count_nonzero(A, axis=1)", "A.count_nonzero(axis=1)", None),
     "diff": Case("xp.diff(A, axis=0)", "A[1:] - A[:-1]"),
@@ -211,9 +212,8 @@ def main() -> None:
             cells = " | ".join("" if time is None else f"{time * 1e3:.3g}" for time in times)
             print(f"| {name} | {cells} | {ratios[name]:.2f} |", flush=True)
         slower = ", ".join(name for name, ratio in ratios.items() if ratio < 1) or "none"
-        print(
-            f"\nGeometric mean {statistics.geometric_mean(ratios.values()):.2f}; slower: {slower}"
-        )
+        mean, median = (f(ratios.values()) for f in (statistics.geometric_mean, statistics.median))
+        print(f"\nGeometric mean {mean:.2f}, median {median:.2f}. Slower: {slower}.")
 
 
 if __name__ == "__main__":

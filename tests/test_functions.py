@@ -254,3 +254,16 @@ def test_bad_arguments(text):
     with pytest.raises(ValueError) as caught:
         eval(text, {"ss": ss, "A": ss.asarray(M, format="csr")})
     assert isinstance(caught.value, ss.SparsumError)
+
+
+@pytest.mark.parametrize(
+    "text", ["A[[0, 2], [0, 1]]", "A[[0, 2]]", "A.reshape(2, 8)", "ss.concat([A, A])", "ss.sort(A)"]
+)
+def test_grad_refuses_what_it_cannot_follow(text):
+    with pytest.raises(TypeError, match="grad"):
+        ss.grad(eval(f"lambda A: {text}.sum()"))(ss.asarray(M, format="csr"))
+
+
+def test_grad_of_a_norm():
+    gradient = ss.grad(ss.linalg.norm)(ss.asarray(M, format="csr"))
+    np.testing.assert_allclose(gradient.to_numpy(), M / np.linalg.norm(M))

@@ -25,6 +25,7 @@ from sparsum.errors import ArgumentError, ShapeError
 from sparsum.formats.format import FormatLike
 from sparsum.lazy import joining, searching, structure
 from sparsum.lazy.base import Lazy, Leaf
+from sparsum.lazy.elementwise import cast
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import FLOAT64, INT64
 
@@ -211,7 +212,8 @@ def diag(x: Any, /, k: int = 0) -> Result:
         )
         top, left, _ = _extent(k, size + abs(k), size + abs(k))
         coordinates = [places.astype(INT64) + top, places.astype(INT64) + left]
-        return Leaf(Entries(coordinates, values, (size + abs(k),) * 2).like(None, ordered=True))
+        made = Entries(coordinates, values, (size + abs(k),) * 2).like(None, ordered=True)
+        return cast(Leaf(made), x.dtype)
 
     return compute(build, [x])
 

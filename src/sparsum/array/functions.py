@@ -148,15 +148,13 @@ def full(
     device: Any = None,
 ) -> Tensor:
     """A tensor of one value, which is stored once: as a splat, or as a sparse format's fill."""
-    value, shape = (
-        asarray(fill_value, dtype=dtype, format="dense", copy=True),
-        importing.checked_shape(shape),
-    )
-    if format is None or (format := as_format(format).for_rank(len(shape))).is_dense:
-        return on_device(broadcast_to(value, shape), device)
-    if value.ndim:
-        return on_device(broadcast_to(value, shape).asformat(format), device)
-    element, fill = value.element_type, as_fill(value._stored, value.element_type)
+    shape, format = importing.checked_shape(shape), _optional(format)
+    if format is None or format.is_dense or not shape or np.ndim(fill_value):
+        splat = broadcast_to(asarray(fill_value, dtype=dtype, format="dense", copy=True), shape)
+        is_splat = format is None or format.for_rank(len(shape)).is_dense
+        return on_device(splat if is_splat else splat.asformat(format), device)
+    element = as_element(importing.dense_array(fill_value).dtype if dtype is None else dtype)
+    format, fill = format.for_rank(len(shape)), as_fill(fill_value, element)
     if format.holds_any_pattern:
         return on_device(Tensor(entries.empty(shape, element, format), fill=fill), device)
     return on_device(Tensor(entries.empty(shape, element), fill=fill).asformat(format), device)

@@ -29,9 +29,9 @@ def _key(key: Any) -> Any:
 @implements(operator.getitem)
 def getitem(x: Any, key: Any) -> Result:
     if isinstance(x, Tensor) and not x.is_traced:
-        found = indexing.element(lazy_of(x), key)
+        found = indexing.at_once(lazy := lazy_of(x), key)
         if found is not None:
-            return Tensor(np.asarray(found))
+            return Tensor(found, fill=lazy.fill)
     return compute(lambda x: indexing.subscript(x, _key(key)), [x])
 
 

@@ -17,16 +17,15 @@ from sparsum.array.results import compute
 from sparsum.array.tensor import Result
 from sparsum.array.ufuncs import array_ufunc, matmul
 from sparsum.eager.entries import Entries, values_of
-from sparsum.eager.operands import Content
 from sparsum.eager.operations import DENSE
 from sparsum.errors import ArgumentError, ShapeError
-from sparsum.lazy import moments, structure, tape
+from sparsum.lazy import moments, structure
 from sparsum.lazy.base import Lazy, Leaf, view
 from sparsum.lazy.elementwise import apply, cast
 from sparsum.lazy.moments import number
 from sparsum.lazy.reductions import reduce
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import FLOAT64, Array
+from sparsum.scalar.dtypes import FLOAT64
 
 __all__ = [
     "cross", "diagonal", "matmul", "matrix_norm", "matrix_power", "matrix_transpose", "norm",
@@ -195,16 +194,14 @@ def _matrix_norm(x: Lazy, axes: Sequence[int], ord: Any) -> Lazy:
     return _vector_norm(sums, [other - (other > summed)], math.copysign(math.inf, ord))
 
 
-def _norm_of_entries(content: Content) -> Array:
-    return np.asarray(np.linalg.norm(values_of(content)))
-
-
 def _norm(of: Any, x: Any, axis: Axes, keepdims: bool, ord: Any) -> Result:
+    is_stored = not getattr(x, "is_traced", False) and getattr(x, "device", "cpu") == "cpu"
+
     def build(x: Lazy) -> Lazy:
         axes = axes_of(axis, x.ndim)
         is_whole = len(axes) == x.ndim and (ord == "fro" or (ord == 2 and of is _vector_norm))
-        if is_whole and isinstance(x, Leaf) and x.fill == 0 and x.dtype.char in "dD":
-            result: Lazy = Leaf(tape.call(_norm_of_entries, x.content))
+        if is_whole and is_stored and isinstance(x, Leaf) and x.fill == 0 and x.dtype.char in "dD":
+            result: Lazy = Leaf(np.asarray(np.linalg.norm(values_of(x.content))))
         else:
             result = cast(of(moments.widened(x), axes, ord), numpy_like.real_type(x.dtype))
         return structure.with_new_axes(result, axes) if keepdims else result

@@ -70,7 +70,13 @@ def _along(x: Lazy, axis: int | None) -> tuple[Lazy, int]:
 
 @implements()
 def sort(
-    x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool | None = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
 ) -> Result:
     """As `numpy.sort`. A sparse tensor stays sparse."""
     return compute(lambda x: searching.sort(*_along(x, axis), descending), [x])
@@ -78,7 +84,13 @@ def sort(
 
 @implements()
 def argsort(
-    x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool | None = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
 ) -> Result:
     """As `numpy.argsort`, and always stable. A permutation is dense."""
     lazy, own = _along(lazy_of(x), axis)

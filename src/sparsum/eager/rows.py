@@ -36,15 +36,19 @@ def _outer_axis(type: SparseType) -> int | None:
 
 
 @cache
-def _csr(dtype: DType, positions: DType, coordinates: DType, uniform: bool) -> SparseType:
-    return SparseType(as_format("csr"), dtype, positions, coordinates, uniform=uniform)
+def _type(
+    name: str, rank: int, dtype: DType, positions: DType, coordinates: DType, uniform: bool
+) -> SparseType:
+    return SparseType(
+        as_format(name).for_rank(rank), dtype, positions, coordinates, uniform=uniform
+    )
 
 
 def matrix(positions: Array, columns: Array, plain: Array, width: int) -> Storage:
     """CSR on these buffers, which must be valid."""
     count, height = len(columns), len(positions) - 1
     uniform = count > 0 and not plain.strides[0]
-    type = _csr(plain.dtype, positions.dtype, columns.dtype, uniform)
+    type = _type("csr", 2, plain.dtype, positions.dtype, columns.dtype, uniform)
     return Storage(type, (height, width), (positions, columns), plain, (height, count))
 
 
@@ -57,6 +61,17 @@ def take(source: Storage, axis: int, picked: range | Array) -> Storage:
     if picked.step == 1:
         return _between(source, picked.start, picked.stop)
     return _gather(source, np.arange(picked.start, picked.stop, picked.step))
+
+
+def row(source: Storage, number: int) -> Storage:
+    """One vector along the `outer_axis`, on the source's buffers."""
+    (positions, columns), size = source.arrays, source.shape[source.type.format.order[1]]
+    start, stop = positions[number : number + 2].tolist()
+    type = _type(
+        "csf", 1, source.dtype, positions.dtype, columns.dtype, source.type.uniform and start < stop
+    )
+    arrays = np.array([0, stop - start], positions.dtype), columns[start:stop]
+    return Storage(type, (size,), arrays, source.values[start:stop], [stop - start])
 
 
 def _between(source: Storage, start: int, stop: int) -> Storage:

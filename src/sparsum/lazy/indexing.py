@@ -11,13 +11,13 @@ import numpy as np
 
 from sparsum.eager import importing, operations, rows
 from sparsum.eager.entries import Entries
-from sparsum.eager.operands import base_of
+from sparsum.eager.operands import Content, base_of
 from sparsum.errors import ArgumentError, IndexingError
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Map
-from sparsum.lazy import structure, tape
+from sparsum.lazy import derivable, structure, tape
 from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, Shape, view
 from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, where
 from sparsum.lazy.joining import concatenate, reshape
@@ -134,6 +134,7 @@ def subscript(x: Lazy, given: Any) -> Lazy:
     if not key.axes:
         return sliced(x, key.items)
     x, shape = sliced(x, key.items), key.shape(key.block)
+    derivable.looked_at(x)
     if isinstance(x, Constant):
         return Constant(x.value, shape)
     if not x.is_sparse:
@@ -151,18 +152,18 @@ def _is_whole_mask(key: Any, x: Lazy) -> bool:
     return isinstance(key, Lazy) and key.dtype == BOOL and key.shape == x.shape
 
 
-def element(x: Lazy, key: Any) -> Any:
-    """One element of a common format, found sooner than a kernel could be called; or None."""
+def at_once(x: Lazy, key: Any) -> Content | None:
+    """One element of a common format, or one row of CSR, sooner than a kernel could be called."""
     point = key if type(key) is tuple else (key,)
-    if len(point) != x.ndim or not all(type(n) in (int, np.int32, np.int64) for n in point):
-        return None
     if not (isinstance(x, Leaf) and type(content := x.content) is Storage and x.is_sparse):
         return None
-    if not rows.searchable(content.type):
+    if not all(type(n) in (int, np.int32, np.int64) for n in point):
         return None
-    tape.spoil()
-    found = rows.element(content, list(map(_picked, point, x.shape)))
-    return found[0] if len(found) else x.fill
+    numbers: list[Any] = list(map(_picked, point, x.shape))
+    if len(point) == x.ndim and rows.searchable(content.type):
+        found = rows.element(content, numbers)
+        return np.asarray(found[0] if len(found) else x.fill)
+    return rows.row(content, *numbers) if len(point) == 1 and has_rows_along(x, 0) else None
 
 
 def _with_block_at(taken: Lazy, key: Key) -> Lazy:

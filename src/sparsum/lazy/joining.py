@@ -13,6 +13,7 @@ from sparsum.eager.operands import Content
 from sparsum.errors import ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
+from sparsum.lazy import derivable
 from sparsum.lazy.base import Constant, Lazy, Leaf, Shape, view
 from sparsum.lazy.elementwise import apply, cast, promoted
 from sparsum.lazy.structure import applied, in_numpy, with_fill_of, with_new_axes
@@ -27,6 +28,7 @@ def reshape(x: Lazy, shape: Shape) -> Lazy:
             if shape == x.shape
             else view(x, shape, [None if n == 1 else next(long) for n in x.shape])
         )
+    derivable.looked_at(x)
     if isinstance(x, Constant):
         return Constant(x.value, shape)
     if x.is_sparse:

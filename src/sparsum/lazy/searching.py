@@ -110,6 +110,7 @@ def sort(x: Lazy, axis: int, descending: bool) -> Lazy:
 
 def distinct(x: Lazy, equal_nan: bool, counted: bool) -> tuple[Array, Array | None]:
     """The sorted values that occur in `x`, and if they are `counted`, how often."""
+    derivable.looked_at(x)
     fill: Any
     if x.is_sparse:
         tape.spoil()

@@ -193,6 +193,7 @@ def with_fill_of(arg: Lazy, fill: Any) -> Lazy:
     """The same elements, as a sparse tensor with this fill."""
     if arg.is_sparse and same_value(arg.fill, fill):
         return arg
+    derivable.looked_at(arg)
     if isinstance(arg, Constant) and same_value(arg.value, fill):
         return Leaf(tape.constant(entries.empty(arg.shape, as_element(arg.dtype))), fill)
     if arg.is_sparse or isinstance(arg, Constant):

@@ -29,7 +29,19 @@ def copy_runs(job: CopyRuns, parameters: Parameters) -> None:
             for column in old:
                 ir.prefetch(column.address(ahead))
             length = ir.let("length", bounds[run + 1] - bounds[run])
-            with ir.loop("n", 0, length, lanes=STREAM_LANES) as n:
-                new[0][target + n] = old[0].load(source + n) + shift
-                for before, after in zip(old[1:], new[1:], strict=True):
-                    after[target + n] = before.load(source + n)
+            _copy([c.after(source) for c in old], [c.after(target) for c in new], length, shift)
+
+
+def _copy(old: list[ir.Buffer], new: list[ir.Buffer], length: ir.Expr, shift: ir.Expr) -> None:
+    """Masked stores are slow, so the last vector of a long run overlaps the one before it."""
+
+    def copy(first: ir.Value, count: ir.Value) -> None:
+        with ir.loop("n", 0, count, lanes=STREAM_LANES) as n:
+            new[0][first + n] = old[0].load(first + n) + shift
+            for before, after in zip(old[1:], new[1:], strict=True):
+                after[first + n] = before.load(first + n)
+
+    with ir.when(length < STREAM_LANES):
+        copy(0, length)
+    with ir.otherwise(), ir.loop("first", 0, length, step=STREAM_LANES) as first:
+        copy(ir.let("first", ir.minimum(first, length - STREAM_LANES)), STREAM_LANES)
