@@ -113,7 +113,10 @@ CASES = {
     "column sums": Case("A.sum(axis=0)"),
     **_alike("mean max min nanmax", "A, axis=1", "A.{}(axis=1)"),
     "argmax": Case("A.argmax(axis=1)", SAME, None),  # pydata/sparse's is too slow to wait for.
-    **_alike("prod any all var std nansum nanmean", "A, axis=1"),
+    **_alike("prod any all nansum nanmean", "A, axis=1"),
+    # pydata/sparse makes these dense. SciPy's users have the formula that can cancel.
+    "var": Case("xp.var(A, axis=1)", "(A**2).mean(axis=1) - A.mean(axis=1) ** 2", None),
+    "std": Case("xp.std(A, axis=1)", "((A**2).mean(axis=1) - A.mean(axis=1) ** 2) ** 0.5", None),
     "count_nonzero": Case("xp.count_nonzero(A, axis=1)", "A.count_nonzero(axis=1)", None),
     "diff": Case("xp.diff(A, axis=0)", "A[1:] - A[:-1]"),
     "nonzero": Case("xp.nonzero(A)[1]", "A.nonzero()[1]"),
