@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 import scipy.sparse
-from support import pick
+from support import forced_threads, pick
 
 import sparsum as ss
 
@@ -71,3 +71,16 @@ def test_a_product_wider_than_one_word_of_flags():
     product, expected = (ss.asarray(a) @ ss.asarray(b)).to_scipy(), (a @ b).sorted_indices()
     np.testing.assert_array_equal(product.indices, expected.indices)
     np.testing.assert_allclose(product.data, expected.data)
+
+
+@pytest.mark.parametrize("format", ["coo", "dcsr"])
+def test_threads_see_disorder_between_their_shares(format):
+    tensor = ss.from_coords([range(12), range(12)], np.arange(1.0, 13), (12, 12), format=format)
+    for place in range(11):
+        buffers = {name: array.copy() for name, array in tensor.buffers.items()}
+        for name in ("coordinates0", "coordinates1", "values"):
+            buffers[name][place : place + 2] = buffers[name][place : place + 2][::-1].copy()
+        with forced_threads(3):
+            np.testing.assert_equal(
+                ss.from_buffers(format, (12, 12), buffers).buffers, tensor.buffers
+            )

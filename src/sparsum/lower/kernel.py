@@ -60,7 +60,7 @@ def lower(
                 copy_runs(job, parameters)
                 results = []
             case Validate():
-                results = validate(parameters.sparse("A", job.source))
+                results = validate(parameters.sparse("A", job.source), parameters.team)
     memories = tuple(result.memory for result in results)
     kernel = ir.Kernel(tuple(parameters.words), tuple(body), memories, parameters.lengths)
     return prune(check_bounds(kernel) if checked else kernel)

@@ -15,20 +15,32 @@ from sparsum.lower.assemble import count_positions
 from sparsum.lower.fiber import Fiber
 from sparsum.lower.operands import SparseOperand
 from sparsum.lower.sort import precedes
+from sparsum.lower.team import MAX_PARTS, Team
 from sparsum.scalar.dtypes import INDEX
-from sparsum.scalar.operators import AND, MAXIMUM
+from sparsum.scalar.operators import ADD, AND, MAXIMUM, Operator
 
 
-def validate(operand: SparseOperand) -> list[ir.Buffer]:
+def validate(operand: SparseOperand, team: Team) -> list[ir.Buffer]:
     """Gives the number of positions in each level, and then whether the entries are canonical."""
-    arrays = [
-        {name: _Checked(buffer, f"{name}{number}") for name, buffer in level.items()}
-        for number, level in enumerate(operand.arrays)
-    ]
-    walk = _Walk(replace(operand, arrays=arrays))
+    walk = _Walk(operand)
     _expect(walk.counts[-1] <= operand.values.words.length, "there are fewer values than entries")
-    walk.descend(0, ir.const(0), {})
+    start, stop = walk.bounds(0, ir.const(0), ir.TRUE)
+    splits = not operand.type.format.traits[0].sequential
+    parts = team.workers(4 * walk.counts[-1]) if splits else ir.const(1)
+    findings = [ir.local("found", INDEX, MAX_PARTS) for _ in walk.findings]
+    with team.chunks(stop - start, parts) as (part, first, last):
+        own = _Walk(operand)
+        # It starts one slot early, to see that its first entry follows the one before.
+        own.descend(
+            0, ir.const(0), (start + ir.maximum(first - 1, 0), start + last), {}, start + first
+        )
+        for by_part, (finding, _) in zip(findings, own.findings, strict=True):
+            by_part[part] = finding
+    with ir.loop("part", 0, parts) as part:
+        for by_part, (finding, op) in zip(findings, walk.findings, strict=True):
+            ir.update(finding, by_part[part], op)
 
+    arrays = walk.arrays
     format = operand.type.format
     trusted = all(
         traits.compact
@@ -70,6 +82,11 @@ class _Checked(ir.Buffer):
 class _Walk:
     def __init__(self, operand: SparseOperand) -> None:
         self.format, self.shape = operand.type.format, dict(enumerate(operand.shape))
+        self.arrays = [
+            {name: _Checked(buffer, f"{name}{number}") for name, buffer in level.items()}
+            for number, level in enumerate(operand.arrays)
+        ]
+        operand = replace(operand, arrays=self.arrays)
         self.levels = [operand.level(number) for number in range(len(operand.sizes))]
         self.counts: list[ir.Expr] = []
         for number, level in enumerate(self.levels):
@@ -78,16 +95,34 @@ class _Walk:
         self.seen = [ir.var("seen", 0) for _ in self.levels]
         self.canonical = ir.var("canonical", ir.TRUE)
 
-    def descend(self, number: int, parent: ir.Expr, above: dict[Variable, ir.Expr]) -> None:
-        """Checks the children of `parent`, which has the coordinates `above`."""
+    @property
+    def findings(self) -> list[tuple[ir.Var, Operator]]:
+        """Each with the way in which those of several walks combine."""
+        reached = [(array.reached, MAXIMUM) for level in self.arrays for array in level.values()]
+        return [(self.canonical, AND), *((seen, ADD) for seen in self.seen), *reached]
+
+    def bounds(self, number: int, parent: ir.Expr, counted: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        start, stop = (ir.let("bound", bound) for bound in self.levels[number].slots(parent))
+        _expect((start >= 0) & (start <= stop), f"level {number}'s positions must not decrease")
+        ir.update(self.seen[number], ir.select(counted, stop - start, 0))
+        return start, stop
+
+    def descend(
+        self,
+        number: int,
+        parent: ir.Expr,
+        slots: tuple[ir.Expr, ir.Expr],
+        above: dict[Variable, ir.Expr],
+        first_counted: ir.Expr,
+    ) -> None:
+        """Checks these children of `parent`, which has the coordinates `above`."""
         level, group = self.levels[number], next(g for g in self.format.groups if number in g)
         if number == group.start:
             self.previous = [ir.var("previous", -1) for _ in group]
         previous = self.previous
-        start, stop = (ir.let("bound", bound) for bound in level.slots(parent))
-        _expect((start >= 0) & (start <= stop), f"level {number}'s positions must not decrease")
-        ir.update(self.seen[number], stop - start)
-        with Fiber(level, parent, start, stop, runs=False).each("slot") as (_, entry):
+        with Fiber(level, parent, *slots, runs=False).each("slot") as (slot, entry):
+            if not number:
+                self.counted = ir.let("counted", slot >= first_counted)
             coordinate, position, _ = entry
             stored = (position >= 0) & (position < self.counts[number])
             _expect(stored, f"level {number} has a position past its last")
@@ -100,7 +135,8 @@ class _Walk:
                 for old, new in zip(previous, listed, strict=True):
                     ir.assign(old, new)
             if number + 1 < len(self.levels):
-                self.descend(number + 1, position, known)
+                children = self.bounds(number + 1, position, self.counted)
+                self.descend(number + 1, position, children, known, first_counted)
             elif not self.format.pads:
                 self._check_dimensions(known)
 
