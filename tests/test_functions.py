@@ -185,6 +185,7 @@ def test_default_format(monkeypatch):
         "A.count_nonzero(axis=1) + A.count_nonzero() + A.trace()",
         "np.concatenate([A.tocsc().indptr, A.indices, A.tocoo().row, A.data])",
         "A.tobsr((2, 2)).data",
+        "A[3].data * A[3].coords[0]",
         "A.data *= 2; A.data[A.data < 0] = 0; A.eliminate_zeros(); A = A.data",
         "d = A.data; d[0] = 7; d += d[0]; np.sqrt(d, out=d); A = A.toarray()",
         "A.data = A.data > 1; A = A.toarray()",

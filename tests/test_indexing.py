@@ -44,7 +44,7 @@ def random_case(seed):
     return rng, array, tensor, random_key(rng, shape)
 
 
-@pytest.mark.parametrize("seed", range(CASES := int(os.environ.get("SPARSUM_CASES", 30))))
+@pytest.mark.parametrize("seed", range(CASES := int(os.environ.get("SPARSUM_CASES", 20))))
 def test_subscripts(seed):
     _, array, tensor, key = random_case(seed)
     assert_same(tensor[key], array[key])

@@ -152,7 +152,8 @@ class ScipyMethods:
         return self.copy()
 
     def _buffer(self: Any, name: str, attribute: str, *formats: str) -> Array:
-        if (self.format.name or "")[:3] not in formats:
+        is_list = self.ndim == 1 and self.format == "csf"  # A row, which SciPy gives as COO.
+        if ("coo" if is_list else (self.format.name or "")[:3]) not in formats:
             raise AttributeMissingError(f"{self.format} has no {attribute}: call to{formats[0]}()")
         buffer: Array = self.to_device("cpu").buffers[name]
         return buffer
