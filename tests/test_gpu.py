@@ -137,6 +137,7 @@ def test_attention(cuda):
     Q, K, V = dense(70, 16), dense(60, 16), dense(60, 32)
     expected = attention(ss.asarray(SHORT, format="csr"), Q, K, V)
     operands = gpu(SHORT, "csr"), gpu(Q), gpu(K), gpu(V)
+    assert "grid: " in attention.explain(*operands)
     for result in (attention(*operands), attention(*operands)):
         assert result.device == "cuda"
         np.testing.assert_allclose(result.to_numpy(), expected, rtol=1e-4, atol=1e-5)
@@ -183,6 +184,7 @@ def test_a_users_level(cuda):
         "(A + 1).asformat('dense')",
         "A[2:5, ::3] * 2",
         "A[2, 3]",
+        "X * A.sum(keepdims=True)",
         "np.tril(A).T @ A",
         "X @ x + X.argmax(1)",
         "np.zeros_like(A) + A.astype(ss.bfloat16)",

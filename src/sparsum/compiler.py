@@ -221,8 +221,9 @@ class Program:
 
 
 def on_gpu(operands: Sequence[Data], purpose: str) -> bool:
-    """Scalars and ranges are on no device. All other operands must be on the same one."""
-    devices = {data.device for data in operands if data.ndim and not isinstance(data, Steps)}
+    """Single numbers and ranges are on no device. All other operands must be on the same one."""
+    placed = (data for data in operands if not (isinstance(data, np.ndarray) and data.size == 1))
+    devices = {data.device for data in placed if not isinstance(data, Steps)}
     if len(devices) > 1:
         raise DeviceError(f"{purpose} has operands on both the CPU and the GPU: use to_device()")
     return "cuda" in devices

@@ -246,8 +246,8 @@ def source(
 ) -> str:
     """What an `einsum` compiles to, as text.
 
-    `stage` is one of `graph`, `nest`, `loops`, `vector`, `c`, `llvm` and `asm`. With only arrays
-    for operands, `einsum` calls NumPy in place of this code.
+    `stage` is one of `graph`, `nest`, `loops`, `vector`, `c`, `llvm` and `asm`; or for a GPU,
+    `grid` and `ptx`. With only arrays for operands, `einsum` calls NumPy in place of this code.
     """
     _check_subscripts(subscripts)
     data = [data_of(operand) for operand in operands]

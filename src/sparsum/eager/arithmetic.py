@@ -13,6 +13,7 @@ from sparsum.eager.operations import DENSE, Request
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.formats.format import Format
+from sparsum.formats.storage import Storage
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import Array, DType
 
@@ -35,7 +36,7 @@ def einsum(
 def matmul(left: Content, right: Content) -> Content:
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return _with_numpy(operations.matmul((left, right)), lambda: left @ right)
-    if not is_sparse(left) and not is_sparse(right) and is_on_gpu(left):
+    if type(left) is not Storage and is_on_gpu(left) and not (is_sparse(left) or is_sparse(right)):
         request = operations.matmul((left, right))
         if product := blas.contraction(request.definition, (left, right), request.extents):
             return product(left, right)

@@ -21,12 +21,12 @@ def _lines(number: int, launch: Launch) -> Iterator[str]:
         yield f"result: shape {result.shape}, {result.nbytes:,} bytes"
     for step in plan(program.problem):
         if isinstance(step.job, Nest):
-            yield from _remarks(step.job)
-    yield program.source("nest")
+            yield from _remarks(step.job, program.on_gpu)
+    yield program.source("grid" if program.on_gpu else "nest")
 
 
-def _remarks(nest: Nest) -> Iterator[str]:
-    if commands := commands_for(nest):
+def _remarks(nest: Nest, on_gpu: bool) -> Iterator[str]:
+    if not on_gpu and (commands := commands_for(nest)):
         yield "schedule: " + ", ".join(map(str, commands))
     for loop, node, bound in nest.sites:
         merged = nest.merged(loop.index, node, bound)
