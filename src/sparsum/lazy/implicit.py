@@ -63,7 +63,10 @@ def _frozen(value: Lazy, done: dict[Lazy, Lazy]) -> Lazy:
         if value.is_frozen or isinstance(value, Constant):
             return value
         if large and (is_pointwise(value) or not value.has_sparse):
-            frozen = value.on([_frozen(arg, done) for arg in value.args], value.shape)
+            # What is made of ranges alone would be computed on the host, out of a GPU's reach.
+            left = [a for a in value.args if value.on_gpu and not (a.on_gpu or a.read)]
+            args = [arg if arg in left else _frozen(arg, done) for arg in value.args]
+            frozen = value.on(args, value.shape)
         else:
             content = value.evaluated().content
             frozen = Leaf(deepcopy(content) if not value.is_sparse else content, value.fill)
