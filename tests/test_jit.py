@@ -495,3 +495,59 @@ def test_a_pure_function_is_traced_once(monkeypatch):
     product(csr(M), np.ones(4))
     monkeypatch.delattr(type(product), "_trace")
     assert_same(product(csr(M.T), np.arange(4.0)), M.T @ [1.0, 2, 3])
+
+
+def test_writing_to_a_result_changes_nothing_else():
+    given, outside = ss.asarray(M, format="dense"), ss.asarray(M, format="dense")
+
+    def several(t, x):
+        y = t * x
+        return y, y.copy(), y.T.copy(), t.copy(), t.T
+
+    for function in map(ss.jit, (several, lambda t, x: (t * x, outside, outside.T))):
+        for _ in range(2):
+            first, *others = function(given, np.ones(3))
+            for other in others:
+                other[...] = -1
+            assert first.tolist() == given.tolist() == outside.tolist() == M.tolist()
+
+
+def test_changes_in_place_reach_every_name_or_raise():
+    @ss.jit
+    def bump(x, y):
+        same = x.astype(float, copy=False)
+        same += 1
+        x[0] = 7
+        return y * 1
+
+    both = np.zeros((3, 2))
+    bump(both[:, 0], both[:, 1])
+    assert both.T.tolist() == [[7, 1, 1], [0, 0, 0]]
+    with pytest.raises(TypeError, match="shares its memory"):
+        bump(both[:, 0], both[0])
+    assert both.T.tolist() == [[7, 1, 1], [0, 0, 0]]
+
+
+def test_a_repeated_call_sees_changes_to_the_function_itself():
+    def scale(x, a=1, *, b=1):
+        return x * a * b
+
+    @ss.jit
+    def marked(x):
+        return x * marked.factor
+
+    x, scaled = np.ones(1), ss.jit(scale)
+    for n in (1, 2):
+        marked.factor, scale.__defaults__ = n, (n,)
+        assert marked(x) == scaled(x) == n
+    scale.__kwdefaults__["b"] = 3
+    assert scaled(x) == 6
+    scale.__code__ = (lambda x, a=1, *, b=1: -x).__code__
+    assert scaled(x) == -1
+
+    def noise(xp):
+        return xp.random.random()
+
+    noisy, same = ss.jit(lambda x: x * noise(np)), ss.jit(lambda x, y: x * (x is y))
+    assert noisy(x) != noisy(x)
+    assert (same(x, x.copy()), same(x, x)) == (0, 1)

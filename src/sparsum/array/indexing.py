@@ -38,8 +38,9 @@ def getitem(x: Any, key: Any) -> Result:
 @implements(operator.setitem)
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     old, new = lazies_of([x, value])
-    result = settle(indexing.assigned(old, _key(key), new), [x, value][: 1 + _is_tensor(value)])
-    assign(x, result, "no")
+    changed = indexing.assigned(old, _key(key), new)
+    operands = [x, value][: 1 + _is_tensor(value)]
+    assign(x, Tensor(changed) if x.is_traced else settle(changed, operands), "no")
 
 
 @implements()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -13,7 +13,7 @@ from sparsum.array import purity, replay
 from sparsum.array.results import deliver, tensor_of
 from sparsum.array.tensor import Tensor, lazy_of
 from sparsum.eager import devices, dispatch, explain, scipy_arrays
-from sparsum.errors import OutOfMemoryError
+from sparsum.errors import OutOfMemoryError, TracingError
 from sparsum.formats.format import FormatLike, as_format
 from sparsum.lazy import tape
 from sparsum.lazy.base import Lazy
@@ -92,15 +92,22 @@ class Jitted(Explained):
         given = {key: lazy_of(leaf) for key, leaf in tensors.items()}
         stand_ins = {key: Tensor(lazy) for key, lazy in given.items()}
         args, kwargs = _map(lambda leaf: stand_ins.get(id(leaf), leaf), (args, kwargs))
+        held = [*leaves]
 
         def computed(value: Any) -> Any:
+            if isinstance(value, Tensor) and isinstance(value._data, np.ndarray):
+                return value.copy()  # It was made outside, and may be handed over as an array.
             if not (isinstance(value, Tensor) and isinstance(value._data, Lazy)):
                 return value
-            return tensor_of(value._data, leaves, self._format if value.ndim else None)
+            # A result that the caller may write to shares no memory with another.
+            held.append(tensor_of(value._data, held, self._format if value.ndim else None))
+            return held[-1]
 
         made = _map(computed, self._function(*args, **kwargs))
         # Every new value is complete before any argument is overwritten.
         changed = {key: t for key, t in stand_ins.items() if t._data is not given[key]}
+        for key in changed:
+            _check_unshared(tensors[key], tensors.values())
         for key, value in [(key, tensor_of(lazy_of(t), leaves)) for key, t in changed.items()]:
             tape.spoil()
             deliver(value, (), out=tensors[key])
@@ -113,6 +120,14 @@ class Jitted(Explained):
 def jit(function: Callable[..., Any] | None = None, /, *, format: FormatLike | None = None) -> Any:
     """Fuses the `np.*` and `ss.*` calls in a function. `format` is that of its results."""
     return partial(jit, format=format) if function is None else Jitted(function, format)
+
+
+def _check_unshared(changed: Any, arguments: Iterable[Any]) -> None:
+    others = (a for a in arguments if isinstance(a, np.ndarray) and a is not changed)
+    if isinstance(changed, np.ndarray) and any(np.shares_memory(changed, a) for a in others):
+        raise TracingError(
+            "inside jit, an argument cannot be changed in place if another shares its memory"
+        )
 
 
 def _is_tensor(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,9 @@ from sparsum.errors import (
     UnsupportedTypeError,
 )
 from sparsum.formats.format import Format
-from sparsum.lazy import elementwise, implicit, structure
+from sparsum.lazy import elementwise, implicit, structure, tape
 from sparsum.lazy.base import Lazy, Leaf, View
+from sparsum.scalar.dtypes import Array
 
 
 def compute(
@@ -52,15 +54,18 @@ def tensor_of(lazy: Lazy, operands: Sequence[Any], format: Format | None = None)
     if format is None and (unevaluated := implicit.kept(lazy)):
         return Tensor(unevaluated)
     content = lazy.evaluated().content if format is None else lazy.compute_as(format)
-    if any(
-        isinstance(o, np.ndarray)
-        and isinstance(content, np.ndarray)
-        and np.may_share_memory(o, content)
-        for o in operands
-    ):
-        content = values.cast(np.asarray(content), lazy.dtype, copy=True)
+    if isinstance(content, np.ndarray) and _is_shared(content, operands):
+        content = tape.call(partial(values.cast, dtype=lazy.dtype, copy=True), content)
     tensor = Tensor(content, DENSE, lazy.fill)
     return tensor if format is None else tensor.asformat(format)
+
+
+def _is_shared(array: Array, operands: Sequence[Any]) -> bool:
+    """Beside an array the result is one too, and writing to it must not change a tensor either."""
+    if not any(isinstance(o, np.ndarray) for o in operands):
+        return False
+    held = (o._data if isinstance(o, Tensor) else o for o in operands)
+    return any(isinstance(o, np.ndarray) and np.may_share_memory(o, array) for o in held)
 
 
 def lazies_of(operands: Sequence[Any]) -> list[Lazy]:

@@ -165,6 +165,8 @@ class Tensor(Methods):
         if not copy and not self.is_traced and values.same_element(self.element_type, element):
             return self
         if self.is_traced:
+            if not copy and values.same_element(as_element(self.dtype), element):
+                return self
             return Tensor(elementwise.cast(lazy_of(self), numpy_type(element)))
         if isinstance(self._data, Implicit) and isinstance(element, np.dtype):
             return Tensor(Implicit(elementwise.cast(self._data.value, element)))
