@@ -551,3 +551,12 @@ def test_a_repeated_call_sees_changes_to_the_function_itself():
     noisy, same = ss.jit(lambda x: x * noise(np)), ss.jit(lambda x, y: x * (x is y))
     assert noisy(x) != noisy(x)
     assert (same(x, x.copy()), same(x, x)) == (0, 1)
+
+
+@pytest.mark.parametrize("function", [lambda a: a + 1, np.log])
+@pytest.mark.parametrize("odd", [[np.inf, 1], [np.inf, -np.inf], [np.nan, 1], [-1, 1], [0, 1]])
+def test_a_sum_over_a_fill_keeps_infinities_apart(function, odd):
+    a, x = scipy.sparse.random_array((400, 300), density=0.03, rng=0).toarray(), np.ones(300)
+    x[:2] = odd
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(function(csr(a)) @ x, (function(a) * x).sum(1))

@@ -101,45 +101,63 @@ def _off_patterns(
     patterns: Sequence[Lazy], factors: list[Lazy], axes: Sequence[int], shape: Shape
 ) -> Lazy:
     """The sum of the product where none of the patterns is stored, by inclusion and exclusion."""
-    varying = [f for f in factors if any(f.shape[axis] > 1 for axis in axes)]
+    # An infinite fill is no common factor: beside terms of both signs it gives NaN.
+    varying = [f for f in factors if any(f.shape[axis] > 1 for axis in axes) or _is_unbounded(f)]
     outside = [without_axes(f, axes) for f in factors if not any(f is v for v in varying)]
     one = Constant(factors[0].dtype.type(1), (1,) * len(shape))
     inside, count = product_of(varying or [one]), math.prod(shape[axis] for axis in axes)
     if not inside.is_sparse and not is_small(inside):
         raise _TooLarge
-    total: Lazy = Constant(inside.dtype.type(0))
-    for piece in _exactly_summable(inside, count << len(patterns)):
+    total: Lazy = Constant(zero := inside.dtype.type(0))
+    for piece, worth in _exactly_summable(inside, count << len(patterns)):
         share = broadcast_sum([piece], axes, shape)
         for size in range(1, len(patterns) + 1):
             for some in combinations(patterns, size):
                 sign = np.subtract if size % 2 else np.add
                 share = apply(sign, share, broadcast_sum([*some, piece], axes, shape))
+        if worth is not None:
+            some_left = apply(np.not_equal, share, Constant(zero))
+            share = where(some_left, Constant(inside.dtype.type(worth)), Constant(zero))
         total = apply(np.add, total, share.evaluated())
     # With nothing off the patterns, even a background that is not finite adds nothing.
     nothing = Constant(total.dtype.type(0))
     return where(apply(np.not_equal, total, nothing), product_of([total, *outside]), nothing)
 
 
-def _exactly_summable(value: Lazy, count: int) -> Iterator[Lazy]:
+def _is_unbounded(value: Lazy) -> bool:
+    return isinstance(value, Constant) and not np.isfinite(value.value)
+
+
+def _exactly_summable(value: Lazy, count: int) -> Iterator[tuple[Lazy, float | None]]:
     """Pieces that add up to `value`, in each of which any `count` elements sum without rounding.
 
     Adding and removing a large power of two leaves just the leading bits, as in Rump, Ogita and
-    Oishi's accurate summation.
+    Oishi's accurate summation. An infinity or NaN cannot be taken off a sum again, so its piece
+    has ones where it is, and comes with the value that they stand for.
     """
+    if isinstance(value, Constant) and _is_unbounded(value):
+        yield Constant(value.dtype.type(1), value.shape), value.value
+        return
     if value.dtype.kind not in "fc" or isinstance(value, Constant):
-        yield value
+        yield value, None
         return
     if isinstance(value, View) and value.args:  # The pieces of what it repeats are far smaller.
-        for piece in _exactly_summable(value.args[0], count):
-            yield view(piece, value.shape, value.axes)
+        for piece, worth in _exactly_summable(value.args[0], count):
+            yield view(piece, value.shape, value.axes), worth
         return
     rest = value.evaluated()
     while largest := Stored(MAXIMUM, apply(np.absolute, rest), range(rest.ndim)).scalar():
+        if not math.isfinite(largest) and rest.dtype.kind == "f":
+            for worth in (math.inf, -math.inf):
+                yield cast(apply(np.equal, rest, Constant(np.float64(worth))), rest.dtype), worth
+            yield cast(apply(np.isnan, rest), rest.dtype), math.nan
+            rest = where(apply(np.isfinite, rest), rest, Constant(rest.dtype.type(0))).evaluated()
+            continue
         exponent = math.frexp(largest)[1] + count.bit_length() + 1
         if not 0 < largest < 2.0**900 or count >= 2**48:
-            yield rest
+            yield rest, None
             return
         shift = Constant(rest.dtype.type(2.0**exponent * (1 + 1j if rest.dtype.kind == "c" else 1)))
         leading = apply(np.subtract, apply(np.add, rest, shift), shift).evaluated()
-        yield leading
+        yield leading, None
         rest = apply(np.subtract, rest, leading).evaluated()
