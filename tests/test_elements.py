@@ -178,3 +178,9 @@ def test_equal_values_are_stored_once():
     assert_same(mask + ss.asarray(M.T, format="csr"), (M != 0) + M.T)
     assert mask.to_scipy().data.flags.writeable
     assert vector(np.array([0.0, -0.0, 0.0, 0.0]), None).buffers["values"].strides == (8,)
+
+
+def test_joining_does_not_round_to_one_part_s_codes():
+    coded = ss.asarray([[1.0, 0]], format="csr", dtype=ss.Codebook([1.0, 2.0]))
+    plain = ss.asarray([[0, 7.5]], format="csr")
+    assert ss.concat([coded, plain]).tolist() == [[1, 0], [0, 7.5]]

@@ -44,3 +44,17 @@ def test_the_report_names_what_was_seen_and_marks_the_winner():
 
 def test_a_dense_tensor_stays_as_it_is():
     assert ss.tune(ss.asarray(np.eye(3), format="dense")).format == "dense"
+
+
+def test_a_chosen_codebook_never_rounds(monkeypatch, tmp_path):
+    monkeypatch.setattr(tuning, "_time", lambda job, t: 2 - isinstance(t.element_type, ss.Codebook))
+    tuned, dense = ss.tune(BAND), BAND.toarray()
+    assert isinstance(tuned.element_type, ss.Codebook)
+    assert np.array_equal(tuned.asformat("dense"), dense)
+    joined = ss.concat([tuned, tuned / 7])
+    assert np.array_equal(joined.to_numpy(), np.concatenate([dense, dense / 7]))
+    ss.save(tmp_path / "tuned.bsp.npz", tuned)
+    for changed in (tuned.copy(), ss.load(tmp_path / "tuned.bsp.npz")):
+        changed[0, 9] = 7.5
+        changed *= 2.5
+        assert changed.to_numpy()[0, [0, 1, 9]].tolist() == [5, 7.5, 18.75]

@@ -147,6 +147,8 @@ def placed(
     """Tensors of one type, each moved to its corner of a larger one. They must not overlap."""
     ends = [corner[0] + part.shape[0] for part, corner in zip(parts, corners, strict=True)]
     ordered = all(end <= corner[0] for end, corner in zip(ends, corners[1:], strict=False))
+    if not all(values.same_element(element_of(part), element_of(model)) for part in parts):
+        model = conversions.astype(model, model.dtype)  # Its codes might not hold the others.
     return joined(list(map(Entries.of, parts)), corners, shape).like(model, ordered)
 
 

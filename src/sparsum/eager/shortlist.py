@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsum.eager import dispatch, operations
-from sparsum.elements.codebook import Codebook
+from sparsum.elements.codebook import ExactCodebook
 from sparsum.elements.element import Element, ElementType
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.storage import Storage
@@ -98,7 +98,7 @@ def _fullness(outer: Array, inner: Array, size: int) -> float:
     return len(keys) / (size * (1 + np.count_nonzero(np.diff(keys))))
 
 
-def _codebook(data: Storage) -> Codebook | None:
+def _codebook(data: Storage) -> ExactCodebook | None:
     """One that holds every value exactly."""
     type, values = data.type, data.values
     if isinstance(type.element, ElementType) or type.uniform or not type.format.is_compact:
@@ -109,4 +109,4 @@ def _codebook(data: Storage) -> Codebook | None:
         return None
     table = np.unique(values)
     exact = np.isfinite(table).all() and not np.signbit(values[values == 0]).any()
-    return Codebook(table) if exact and len(table) <= _FEW_VALUES else None
+    return ExactCodebook(table) if exact and len(table) <= _FEW_VALUES else None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparsum.compiler import executable
+from sparsum.elements.codebook import ExactCodebook
 from sparsum.elements.element import Element, ElementType, compute_type, numpy_type
 from sparsum.elements.registry import as_element
 from sparsum.errors import FormatError
@@ -45,6 +46,8 @@ def fits_an_array(element: Element) -> bool:
 
 def recode(data: Result, element: Element) -> Result:
     """`data` with its values in another element type."""
+    if isinstance(element, ExactCodebook) and not _holds(element, data):
+        element = element.dtype
     if data.device != "cpu":
         return _on_gpu().recode(data, element, fits_an_array(element))  # type: ignore[no-any-return]
     if not isinstance(data, Storage):
@@ -70,6 +73,14 @@ def recode(data: Result, element: Element) -> Result:
     return stored_once(data.with_values(stored, element))
 
 
+def _holds(codebook: ExactCodebook, data: Result) -> bool:
+    if not isinstance(data, Storage):
+        return False
+    if isinstance(data.type.element, ElementType):
+        return data.type.element == codebook
+    return data.device == "cpu" and bool(np.isin(data.values, codebook.table).all())
+
+
 def decode(words: Array, element: Element, count: int) -> Array:
     if not isinstance(element, ElementType):
         return words
@@ -85,8 +96,8 @@ def encode(plain: Array, element: ElementType) -> Array:
 
 def rounded(plain: Array, element: Element) -> Array:
     """The nearest values that `element` holds, in the type that it computes in."""
-    if not isinstance(element, ElementType):
-        return cast(plain, element)
+    if not isinstance(element, ElementType) or isinstance(element, ExactCodebook):
+        return cast(plain, numpy_type(element))
     plain = cast(plain, compute_type(as_element(plain.dtype)))
     return decode(encode(plain.ravel(), element), element, plain.size).reshape(plain.shape)
 

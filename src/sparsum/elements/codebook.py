@@ -62,3 +62,8 @@ class Codebook(ElementType):
 
     def __repr__(self) -> str:
         return f"codebook of {self.bits}-bit codes for {self.dtype}"
+
+
+class ExactCodebook(Codebook):
+    """One that the user did not ask for, so it never rounds: a tensor that needs a value from
+    outside the table stores plain values instead."""

@@ -17,7 +17,7 @@ from binsparse.container import str_to_dtype
 
 from sparsum.eager import buffers, conversions, importing
 from sparsum.eager.operands import Broadcast, Content, broadcast, element_of
-from sparsum.elements.codebook import Codebook
+from sparsum.elements.codebook import Codebook, ExactCodebook
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.errors import FileError, FormatError, UnsupportedTypeError
@@ -87,8 +87,9 @@ def _notes(format: Format, element: Element) -> dict[str, Any]:
         "pos_width": format.pos_width,
         "crd_width": format.crd_width,
     }
-    if type(element) is Codebook:
-        return notes | {"element_type": "codebook", "table": element.table.tolist()}
+    if type(element) is Codebook or type(element) is ExactCodebook:
+        exact = {"exact": True} if type(element) is ExactCodebook else {}
+        return notes | {"element_type": "codebook", "table": element.table.tolist(), **exact}
     # A user's type could share its name with one of NumPy's, but not its module too.
     is_ours = type(element).__module__.startswith(("numpy.", "sparsum."))
     name = str(element) if is_ours else f"{type(element).__module__}.{type(element).__name__}"
@@ -200,7 +201,8 @@ def _restored(content: Content, fill: Any, notes: Mapping[str, Any]) -> Stored:
 
 def _element(notes: Mapping[str, Any], wide: Element) -> Element:
     if (name := notes["element_type"]) == "codebook":
-        return Codebook(np.array(notes["table"], compute_type(wide)))
+        kind = ExactCodebook if notes.get("exact") else Codebook
+        return kind(np.array(notes["table"], compute_type(wide)))
     try:
         return as_element(name)
     except UnsupportedTypeError:
