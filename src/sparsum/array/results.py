@@ -39,6 +39,7 @@ def compute(
 def settle(
     lazy: Lazy, operands: Sequence[Any], out: Any = None, format: Format | None = None
 ) -> Result:
+    lazy.stand_alone()
     if any(isinstance(operand, Tensor) and operand.is_traced for operand in operands):
         if out is not None:
             return assign(out, Tensor(lazy), "same_kind")

@@ -119,6 +119,11 @@ class Lazy:
             self.args = ()  # Temporaries that nothing else needs are freed here, for reuse.
         return self._leaf
 
+    def stand_alone(self) -> None:
+        """Makes a reduction treat it as the stored tensor that an eager call would have given."""
+        self.spread = frozenset(range(self.ndim if self.is_sparse else 0))
+        self.has_vector = self.is_sparse and self.ndim == 1
+
     def scalar(self) -> Any:
         return self.evaluated().to_numpy()[()]
 

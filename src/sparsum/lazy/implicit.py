@@ -58,7 +58,7 @@ def _frozen(value: Lazy, done: dict[Lazy, Lazy]) -> Lazy:
         large = (
             value.args
             and not value.is_sparse
-            and (bool(sparse_parts(value)) or value.size > value.read > 0)
+            and (bool(sparse_parts(value)) or value.size > value.read)
         )
         if value.is_frozen or isinstance(value, Constant):
             return value
