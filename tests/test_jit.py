@@ -560,3 +560,10 @@ def test_a_sum_over_a_fill_keeps_infinities_apart(function, odd):
     x[:2] = odd
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(function(csr(a)) @ x, (function(a) * x).sum(1))
+
+
+def test_an_operator_sees_a_changed_global(monkeypatch):
+    scaled = ss.operator(lambda x: x * SCALE)
+    for scale in (2.0, 3.0):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        assert_same(scaled(csr(M) + 1), (M + 1) * scale)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sparsum import loops as ir
+from sparsum.array import purity
 from sparsum.array.numpy_like import Axes, axes_of
 from sparsum.array.results import compute
 from sparsum.array.tensor import Result
@@ -35,13 +36,18 @@ class Function:
     ) -> None:
         self.function, self.absorbing, self.idempotent = function, absorbing, idempotent
         name = getattr(function, "__name__", "operator")
-        self.op = Operator(
-            name, identity=identity, expand=traced(function), reorderable=reorderable
-        )
-        self._in_order = cache(self._in_order_op)
-        self._is_native = cache(self._traces)
+        self.op = Operator(name, identity=identity, reorderable=reorderable)
+        self._bindings: list[purity.Binding] | None = None
+
+    def _refresh(self) -> None:
+        """Kernels hold the values that the function read, so new values need a new operator."""
+        if self._bindings is None or any(read() is not value for read, value in self._bindings):
+            self.op = replace(self.op, expand=traced(self.function))
+            self._in_order, self._is_native = cache(self._in_order_op), cache(self._traces)
+            self._bindings = purity.bindings(self.function) or []
 
     def __call__(self, *operands: Any) -> Result:
+        self._refresh()
         return compute(self._apply, operands)
 
     def reduce(self, x: Any, /, axis: Axes = 0, *, initial: Any = None) -> Result:
@@ -50,6 +56,7 @@ class Function:
         Absent elements are skipped, or folded in at once, only if the algebra says that they can
         be. Otherwise every coordinate is visited, in order.
         """
+        self._refresh()
         return compute(lambda lazy: self._reduce(lazy, axes_of(axis, lazy.ndim), initial), [x])
 
     def _traces(self, *dtypes: DType) -> bool:
