@@ -29,7 +29,7 @@ def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
 
         return Jitted(pull, None, like=fn)
 
-    class Operation(torch.autograd.Function):
+    class Operation(torch.autograd.Function):  # type: ignore[misc]
         @staticmethod
         def forward(context: Any, *args: Any) -> torch.Tensor:
             context.others = [None if torch.is_tensor(arg) else arg for arg in args]
@@ -37,7 +37,7 @@ def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
             return _to_torch(forward(*map(_from_torch, args)))
 
         @staticmethod
-        @torch.autograd.function.once_differentiable
+        @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
         def backward(context: Any, seed: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
             pairs = zip(context.saved_tensors, context.others, strict=True)
             args = [other if saved is None else _from_torch(saved) for saved, other in pairs]
@@ -47,7 +47,7 @@ def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
 
     @wraps(fn)
     def call(*args: Any) -> torch.Tensor:
-        result: torch.Tensor = Operation.apply(*args)  # type: ignore[no-untyped-call]
+        result: torch.Tensor = Operation.apply(*args)
         return result
 
     return call
@@ -68,5 +68,5 @@ def _to_torch(result: Any) -> torch.Tensor:
         sparse: torch.Tensor = result.to_torch()
         return sparse
     if isinstance(result, Tensor) and result.device == "cuda":
-        return torch.from_dlpack(result)  # type: ignore[attr-defined]
+        return torch.from_dlpack(result)
     return torch.from_numpy(result.to_numpy() if isinstance(result, Tensor) else np.asarray(result))
