@@ -58,3 +58,10 @@ def test_a_chosen_codebook_never_rounds(monkeypatch, tmp_path):
         changed[0, 9] = 7.5
         changed *= 2.5
         assert changed.to_numpy()[0, [0, 1, 9]].tolist() == [5, 7.5, 18.75]
+
+
+def test_tuning_builds_nothing_as_large_as_the_shape():
+    huge = ss.from_coords([[1, 5], [2, 2]], [1.0, 2], (2**40, 2**20))
+    assert ss.tune(huge - np.ones(2**20)).nbytes < 2**25
+    with pytest.raises(ss.SparsumError, match="vector"):
+        ss.tune(huge.T)

@@ -34,13 +34,15 @@ def tune(t: Any, fn: Callable[..., Any] | None = None, *args: Any) -> Tensor:
     which entries are stored. The result's `tuning_report` says what was tried.
     """
     given = functions.asarray(t)
-    if not isinstance(data := given._stored, Storage) or given.format.is_dense:
+    # Asking an unevaluated tensor for its storage would make it dense.
+    if not isinstance(data := given._data, Storage) or given.format.is_dense:
         best, report = given, "Only a stored sparse tensor has formats to choose from."
     else:
-        if fn is None:
-            fn, args = np.matmul, args or (np.ones(given.shape[-1], given.dtype),)
+        if fn is None and not args:
+            memory.ensure_room(given.shape[-1] * given.dtype.itemsize, "a vector to tune with")
+            args = (np.ones(given.shape[-1], given.dtype),)
         facts, candidates = shortlist.survey(data)
-        best, trials = _race(given, data, candidates, lambda tensor: fn(tensor, *args))
+        best, trials = _race(given, data, candidates, lambda t: (fn or np.matmul)(t, *args))
         report = "\n".join([*facts, "", *_table(trials, best)])
     tuned = Tensor(best._data, best._dense_format, best._fill)
     tuned._report = report
