@@ -143,6 +143,15 @@ def test_attention(cuda):
         np.testing.assert_allclose(result.to_numpy(), expected, rtol=1e-4, atol=1e-5)
 
 
+def test_a_dense_result_is_replayed_on_new_operands(cuda, monkeypatch):
+    a, Q, K, V = ss.asarray(SHORT, format="csr"), dense(70, 16), dense(60, 16), dense(60, 32)
+    expected = attention(a, Q, -K, V + 1)
+    attention(a.to_device("cuda"), gpu(Q), gpu(K), gpu(V))
+    monkeypatch.setattr(attention, "_trace", None)
+    result = attention(a.to_device("cuda"), gpu(Q), gpu(-K), gpu(V + 1))
+    np.testing.assert_allclose(result.to_numpy(), expected, rtol=1e-4, atol=1e-5)
+
+
 def test_a_product_in_another_semiring(cuda):
     def shortest(A, B):
         return np.min(A[:, :, None] + B[None, :, :], axis=1)

@@ -35,9 +35,7 @@ def player(tape: Tape, results: Any, args: Sequence[Any]) -> Callable[..., Any] 
     """A function that gives results like these, which are one tensor or a tuple of them."""
     several = type(results) is tuple
     given = results if several else (results,)
-    if not given or not all(
-        isinstance(r, Tensor) and isinstance(r._data, Storage | np.ndarray) for r in given
-    ):
+    if not given or not all(isinstance(r, Tensor) and _is_stored(r._data) for r in given):
         return None
     play = tape.player([result._data for result in given])
     if play is None:
@@ -47,6 +45,10 @@ def player(tape: Tape, results: Any, args: Sequence[Any]) -> Callable[..., Any] 
         return lambda *operands: tuple(map(operator.call, wrappers, play(*operands)))
     (wrap,) = wrappers
     return lambda *operands: wrap(play(*operands)[0])
+
+
+def _is_stored(data: Any) -> bool:
+    return isinstance(data, Storage | np.ndarray) or getattr(data, "device", "") == "cuda"
 
 
 def _wrapper(result: Tensor, args: Sequence[Any]) -> Callable[[Any], Any]:
