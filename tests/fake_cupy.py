@@ -37,6 +37,8 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if copy:
+            raise BufferError("copy=True only supported for copy to CPU.")
         return SimpleNamespace(array=self._array, stream=stream)
 
     def __dlpack_device__(self):
@@ -86,8 +88,8 @@ def asarray(a, *, blocking=False):
     return array
 
 
-def from_dlpack(array):
-    return _view(array.__dlpack__(stream=1).array)
+def from_dlpack(array, *, copy=None):
+    return _view(array.__dlpack__(stream=1, max_version=(1, 0), copy=copy).array)
 
 
 def copyto(dst, src):

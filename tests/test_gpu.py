@@ -337,6 +337,13 @@ def test_arrays_pass_without_copies(cuda):
     np.testing.assert_array_equal(cupy.from_dlpack(y).get(), LONG @ dense(120))
 
 
+def test_a_consumer_can_ask_for_a_copy(cuda):
+    cupy, x = driver.cupy(), gpu(dense(120))
+    copied = cupy.from_dlpack(x, copy=True)
+    assert copied.data.ptr != cupy.from_dlpack(x, copy=False).data.ptr
+    np.testing.assert_array_equal(copied.get(), dense(120))
+
+
 def test_torch_arrays_pass_in_stream_order(cuda, request):
     if not request.config.getoption("--gpu"):
         pytest.skip("needs a real GPU")

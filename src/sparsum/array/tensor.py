@@ -226,7 +226,8 @@ class Tensor(Methods):
         if is_sparse(self._stored):
             raise ExportError("DLPack holds only dense tensors: export each of its `buffers`")
         if is_on_gpu(self._stored):
-            array = devices.exported(self._stored)
+            array = devices.exported(self._stored, bool(copy))
+            copy = copy and None  # CuPy refuses to make one that stays on the GPU.
         else:
             shares = (max_version or (0,))[0] >= 1 or copy is False
             array = np.asarray(self) if shares else self.to_numpy()

@@ -48,11 +48,11 @@ def buffers(data: Any, format: Format) -> dict[str, Any]:
     return {n: a.as_cupy() for n, a in zip((*format.arrays(), "values"), arrays, strict=True)}
 
 
-def exported(content: Any) -> Any:
+def exported(content: Any, copy: bool) -> Any:
     """A dense tensor as CuPy's array, which keeps a consumer's stream in order with its own."""
     if isinstance(content, Broadcast | Storage):
         raise DeviceError("only a tensor that is stored plainly can leave the GPU without a copy")
-    return content.as_cupy()
+    return (content.copy() if copy else content).as_cupy()
 
 
 def dlpack_device(device: str) -> tuple[int, int]:
