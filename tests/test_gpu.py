@@ -344,6 +344,24 @@ def test_a_consumer_can_ask_for_a_copy(cuda):
     np.testing.assert_array_equal(copied.get(), dense(120))
 
 
+def test_what_dlpack_cannot_say_of_a_torch_array(cuda):
+    torch = pytest.importorskip("torch")
+
+    class AsIfOnGPU(torch.Tensor):
+        def __dlpack_device__(self):
+            return 2, driver.device_number()
+
+        def __dlpack__(self, **options):
+            exported = np.from_dlpack(self.as_subclass(torch.Tensor))
+            return driver.cupy().asarray(exported, blocking=True).__dlpack__(**options)
+
+    a, x = gpu(LONG, "csr"), torch.full([120], 1j).as_subclass(AsIfOnGPU)
+    assert_same(a @ x.conj().imag, -LONG.sum(1))
+    assert_same(a @ x.conj(), -1j * LONG.sum(1))
+    with pytest.raises(ss.SparsumError, match="detach"):
+        a @ x.requires_grad_()
+
+
 def test_torch_arrays_pass_in_stream_order(cuda, request):
     if not request.config.getoption("--gpu"):
         pytest.skip("needs a real GPU")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sparsum.eager.operands import Broadcast, Content, base_of, is_on_gpu
-from sparsum.errors import DeviceError
+from sparsum.errors import DeviceError, ExportError
 from sparsum.formats.format import Format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
@@ -79,5 +79,10 @@ def is_gpu_array(obj: Any) -> bool:
 def borrow(obj: Any) -> Any:
     from sparsum.gpu.arrays import DeviceArray
 
-    array = DeviceArray.borrow(obj)
+    if hasattr(obj, "resolve_neg"):  # PyTorch keeps signs in flags, which DLPack would drop.
+        obj = obj.resolve_conj().resolve_neg()
+    try:
+        array = DeviceArray.borrow(obj)
+    except BufferError as error:
+        raise ExportError(f"an array on the GPU cannot be shared: {error}") from None
     return array if array.ndim else array.download()
