@@ -362,6 +362,14 @@ def test_what_dlpack_cannot_say_of_a_torch_array(cuda):
         a @ x.requires_grad_()
 
 
+def test_a_range_that_is_sent_there_is_computed_there(cuda):
+    doubled = ss.arange(120, dtype=FLOAT, device="cuda") * 2
+    assert doubled.device == "cuda"
+    assert_same(gpu(LONG, "csr") @ doubled, LONG @ np.arange(0, 240, 2, dtype=FLOAT))
+    with pytest.raises(MemoryError):
+        ss.arange(2**50, device="cuda")
+
+
 def test_torch_arrays_pass_in_stream_order(cuda, request):
     if not request.config.getoption("--gpu"):
         pytest.skip("needs a real GPU")

@@ -8,6 +8,7 @@ from sparsum.errors import DeviceError, ExportError
 from sparsum.formats.format import Format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
+from sparsum.runtime import memory
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
@@ -23,7 +24,7 @@ def available() -> tuple[str, ...]:
 
 
 def moved(content: Content, device: str) -> Content:
-    """Scalars, splats and ranges are on no device, and stay as they are."""
+    """Scalars and splats are on no device, and stay as they are. A range is written out."""
     if not isinstance(device, str) or device not in ("cpu", "cuda"):
         raise DeviceError(f"the device is 'cpu' or 'cuda', not {device!r}")
     if device == "cpu" and not is_on_gpu(content):
@@ -32,8 +33,11 @@ def moved(content: Content, device: str) -> Content:
 
     driver.cupy()
     base = base_of(content)
-    if base.device == device or isinstance(base, Steps) or not base.ndim:
+    if base.device == device or not base.ndim:
         return content
+    if isinstance(base, Steps):
+        memory.ensure_room(16 * base.shape[0], "a range")
+        base = base.to_numpy()
     there: Any = arrays.upload(base) if device == "cuda" else arrays.download(base)
     return (
         Broadcast(there, content.shape, content.axes) if isinstance(content, Broadcast) else there
