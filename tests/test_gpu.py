@@ -193,6 +193,7 @@ def test_a_users_level(cuda):
         "(A + 1).asformat('dense')",
         "A[2:5, ::3] * 2",
         "A[2, 3]",
+        "np.conj(X) @ np.fabs(-x)",
         "np.tril(A + 1).sum(0)",
         "X * A.sum(keepdims=True)",
         "np.tril(A).T @ A",

@@ -36,6 +36,8 @@ _NATIVE = {
     "divide": _Native(ops.QUOTIENT, "f"),
     "remainder": _Native(ops.MODULO, "iuf"),
     "positive": _Native(ops.POSITIVE, "iufc"),
+    "conjugate": _Native(ops.POSITIVE, "iuf"),
+    "fabs": _Native(ops.ABSOLUTE, "f"),
     "isinf": _Native(ops.IS_INF, "f"),
 }
 
