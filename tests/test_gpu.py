@@ -371,6 +371,15 @@ def test_a_range_that_is_sent_there_is_computed_there(cuda):
         ss.arange(2**50, device="cuda")
 
 
+def test_a_scan_that_does_not_fit(cuda, monkeypatch):
+    def full(words):
+        raise MemoryError
+
+    monkeypatch.setattr(driver.cupy(), "cumsum", full)
+    with pytest.raises(ss.SparsumError, match="does not fit on the GPU"):
+        gpu(SHORT[:9], "csr") + gpu(SHORT[9:18], "csr")
+
+
 def test_torch_arrays_pass_in_stream_order(cuda, request):
     if not request.config.getoption("--gpu"):
         pytest.skip("needs a real GPU")

@@ -83,9 +83,10 @@ def load(ptx: str, names: Sequence[str]) -> list[Callable[..., None]]:
         return [module.get_function(name) for name in names]
 
 
-def scan(words: CuPyArray) -> None:
+def scan(words: CuPyArray, purpose: str) -> None:
     """Replaces each word by the sum of those before it."""
-    words[1:] = cupy().cumsum(words[:-1])
+    with refusing(purpose):
+        words[1:] = cupy().cumsum(words[:-1])
     words[:1] = 0
 
 

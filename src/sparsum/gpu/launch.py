@@ -61,7 +61,7 @@ class Executable:
                 case Reserve(memory, elements, zeroed):
                     reserve(memory, elements(known), bool(zeroed(known)))
                 case Accumulate(memory, elements):
-                    driver.scan(buffers[memory].as_cupy(INDEX)[: elements(known) + 1])
+                    driver.scan(buffers[memory].as_cupy(INDEX)[: elements(known) + 1], purpose)
                 case Refuse(condition, failure) if condition(known):
                     raise failure.error(failure.message)
                 case Fetch(wanted):
