@@ -383,7 +383,8 @@ def test_a_scan_that_does_not_fit(cuda, monkeypatch):
 def test_torch_arrays_pass_in_stream_order(cuda, request):
     if not request.config.getoption("--gpu"):
         pytest.skip("needs a real GPU")
-    torch = pytest.importorskip("torch")
+    if not (torch := pytest.importorskip("torch")).cuda.is_available():
+        pytest.skip("needs a PyTorch that is built for CUDA")
     a = gpu(LONG, "csr")
     with torch.cuda.stream(torch.cuda.Stream()):
         x = torch.zeros(120, device="cuda")

@@ -227,7 +227,7 @@ class Tensor(Methods):
             raise ExportError("DLPack holds only dense tensors: export each of its `buffers`")
         if is_on_gpu(self._stored):
             array = devices.exported(self._stored, bool(copy))
-            copy = copy and None  # CuPy refuses to make one that stays on the GPU.
+            copy = None if copy else copy  # CuPy would refuse to copy within the GPU.
         else:
             shares = (max_version or (0,))[0] >= 1 or copy is False
             array = np.asarray(self) if shares else self.to_numpy()
