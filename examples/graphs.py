@@ -36,7 +36,7 @@ def bfs(A, source):
 @ss.jit
 def relax(A, changed, distances):
     reached = (changed[:, None] + A.with_fill(np.inf)).min(axis=0)
-    better = np.where(reached < distances, reached, np.inf).prune()
+    better = np.where(reached.pattern() & (reached < distances), reached, np.inf).prune()
     return better, np.minimum(distances, better)
 
 
@@ -155,7 +155,9 @@ def bfs_in_scipy(A, source):
 JOBS = [
     job("PageRank", graph, pagerank, lambda A: lambda: pagerank(A), pagerank_in_graphblas),
     job("BFS", graph_and_source, bfs, bfs_in_scipy, bfs_in_graphblas),
-    job("Shortest paths", graph_and_source, shortest_paths, dijkstra(), shortest_paths_in_graphblas),
+    job(
+        "Shortest paths", graph_and_source, shortest_paths, dijkstra(), shortest_paths_in_graphblas
+    ),
     job("Triangles", graph, triangles, triangles_in_scipy, triangles_in_graphblas),
 ]
 

@@ -33,7 +33,9 @@ def in_scipy(counts):
         transposed = T.T.tocsr()
         for start in range(0, T.shape[0], 500):
             S = T[start : start + 500] @ transposed
-            for columns, scores in zip(*(np.split(a, S.indptr[1:-1]) for a in (S.indices, S.data)), strict=True):
+            for columns, scores in zip(
+                *(np.split(a, S.indptr[1:-1]) for a in (S.indices, S.data)), strict=True
+            ):
                 best = np.argpartition(scores, -K)[-K:] if len(scores) > K else slice(None)
                 rows.append((scores[best], columns[best]))
         starts = np.cumsum([0, *(len(scores) for scores, _ in rows)])

@@ -62,7 +62,9 @@ def lengths(scores):
     return np.linalg.norm(scores, axis=0)
 
 
-JOBS = [Job("Single-cell PCA", cells, pca, {"SciPy": lambda X: lambda: pca_in_scipy(X)}, 1e-3, lengths)]
+JOBS = [
+    Job("Single-cell PCA", cells, pca, {"SciPy": lambda X: lambda: pca_in_scipy(X)}, 1e-3, lengths)
+]
 
 if __name__ == "__main__":
     main(JOBS, "a matrix of counts, with a row for each cell")

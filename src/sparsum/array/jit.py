@@ -11,12 +11,11 @@ import numpy as np
 
 from sparsum.array import purity, replay
 from sparsum.array.results import deliver, tensor_of
-from sparsum.array.tensor import Tensor, lazy_of
+from sparsum.array.tensor import Tensor, expression_of, lazy_of
 from sparsum.eager import devices, dispatch, explain, scipy_arrays
 from sparsum.errors import OutOfMemoryError, TracingError
 from sparsum.formats.format import FormatLike, as_format
 from sparsum.lazy import tape
-from sparsum.lazy.base import Lazy
 
 _REMEMBERED = 256
 
@@ -60,6 +59,8 @@ class Jitted(Explained):
         self._like = like or function
         self._function, self._format = function, None if format is None else as_format(format)
         self._replays: dict[Hashable, Callable[..., Any] | None] = {}
+        # Calls that were repeatable, by their key without the values of real scalars.
+        self._promising: set[Hashable] = set()
         self._bindings: list[purity.Binding] | None = []
         update_wrapper(self, self._like, updated=())
 
@@ -69,27 +70,48 @@ class Jitted(Explained):
             key = None
         for read, value in self._bindings or ():
             if read() is not value:
-                self._replays.clear()
+                self._replays, self._promising = {}, set()
         if play := self._replays.get(key):
             return play(*operands)
-        leaves: list[Any] = []
-        _map(leaves.append, (args, kwargs))
-        if any(isinstance(leaf, Tensor) and leaf.is_traced for leaf in leaves):
+        if key is not None and key not in self._replays:
+            general, data = replay.key_of(args, any_reals=True)
+            if general in self._promising:
+                self._promising.remove(general)
+                self._replays[general] = self._for_any_reals(args, data)
+            if play := self._replays.get(general):
+                return play(*data)
+        leaves = _leaves((args, kwargs))
+        if any(map(_is_traced, leaves)):
             return self._function(*args, **kwargs)  # Inside another, it is simply part of that.
         with tape.recording(operands) as steps:
-            made, results = self._trace(args, kwargs, leaves)
+            made, changes = self._trace(args, kwargs, leaves)
+        for tensor, value in changes:
+            deliver(value, (), out=tensor)
         if key is not None and key not in self._replays:
             if not self._replays or len(self._replays) >= _REMEMBERED:
-                self._replays, self._bindings = {}, purity.bindings(self._like)
-            self._replays[key] = (
-                None if self._bindings is None else replay.player(steps, made, args)
-            )
-        return results
+                self._replays, self._promising = {}, set()
+                self._bindings = purity.bindings(self._like)
+            play = None if self._bindings is None else replay.player(steps, made, args)
+            self._replays[key] = play
+            if play and general not in self._replays:
+                self._promising.add(general)
+        return _map(lambda r: deliver(r, leaves) if isinstance(r, Tensor) else r, made)
 
-    def _trace(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Any, Any]:
-        """The results as tensors, and as the caller gets them."""
+    def _for_any_reals(self, args: Any, data: list[Any]) -> Callable[..., Any] | None:
+        """Tries the function, which is pure, without telling it the values of real scalars."""
+        scalars = (own for own in data if not own.shape)
+        hidden = [replay.unknown(a, next(scalars)) if replay.is_real(a) else a for a in args]
+        try:
+            with tape.recording(data) as steps:
+                made, _ = self._trace(hidden, {}, hidden)
+        except Exception:  # It needs a true number. Any fault of its own will be raised again.
+            return None
+        return replay.player(steps, made, args)
+
+    def _trace(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Any, list[Any]]:
+        """The results as tensors, and the new value of each argument that is to change."""
         tensors = {id(leaf): leaf for leaf in leaves if _is_tensor(leaf)}
-        given = {key: lazy_of(leaf) for key, leaf in tensors.items()}
+        given = {key: expression_of(leaf) for key, leaf in tensors.items()}
         stand_ins = {key: Tensor(lazy) for key, lazy in given.items()}
         args, kwargs = _map(lambda leaf: stand_ins.get(id(leaf), leaf), (args, kwargs))
         held = [*leaves]
@@ -97,21 +119,22 @@ class Jitted(Explained):
         def computed(value: Any) -> Any:
             if isinstance(value, Tensor) and isinstance(value._data, np.ndarray):
                 return value.copy()  # It was made outside, and may be handed over as an array.
-            if not (isinstance(value, Tensor) and isinstance(value._data, Lazy)):
+            if not _is_traced(value):
                 return value
             # A result that the caller may write to shares no memory with another.
             held.append(tensor_of(value._data, held, self._format if value.ndim else None))
             return held[-1]
 
-        made = _map(computed, self._function(*args, **kwargs))
-        # Every new value is complete before any argument is overwritten.
+        returned = self._function(*args, **kwargs)
         changed = {key: t for key, t in stand_ins.items() if t._data is not given[key]}
         for key in changed:
             _check_unshared(tensors[key], tensors.values())
-        for key, value in [(key, tensor_of(lazy_of(t), leaves)) for key, t in changed.items()]:
+        for result in filter(_is_traced, _leaves((returned, changed))):
+            result._data.readers += 1
+        made = _map(computed, returned)
+        if changed:
             tape.spoil()
-            deliver(value, (), out=tensors[key])
-        return made, _map(lambda r: deliver(r, leaves) if isinstance(r, Tensor) else r, made)
+        return made, [(tensors[key], tensor_of(lazy_of(t), leaves)) for key, t in changed.items()]
 
     def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
         return self if instance is None else partial(self, instance)
@@ -136,6 +159,16 @@ def _is_tensor(value: Any) -> bool:
         or scipy_arrays.is_scipy(value)
         or devices.is_gpu_array(value)
     )
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_traced
+
+
+def _leaves(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    _map(leaves.append, tree)
+    return leaves
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -8,11 +8,16 @@ import numpy as np
 
 from sparsum.array.tensor import Tensor
 from sparsum.formats.storage import Storage
+from sparsum.lazy.base import Leaf
 from sparsum.lazy.tape import Tape
+from sparsum.scalar.dtypes import Array
 
 
-def key_of(args: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
-    """All that tracing can tell of the arguments, if that is sure, and their data."""
+def key_of(args: Sequence[Any], any_reals: bool = False) -> tuple[Hashable | None, list[Any]]:
+    """All that tracing can tell of the arguments, if that is sure, and their data.
+
+    With `any_reals`, real scalars are data too, and their values are no part of the key.
+    """
     key: tuple[Any, ...] = ()
     operands = []
     for arg in args:
@@ -22,6 +27,12 @@ def key_of(args: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
             key += (kind, data.dtype, data.shape, data.strides)
         elif type(data) is Storage or (kind is Tensor and getattr(data, "device", "") == "cuda"):
             key += (data.signature, arg._fill)
+        elif any_reals and is_real(arg):
+            data = np.array(data)
+            key += (kind, data.dtype)
+        elif type(data) is np.ndarray and data.dtype.kind in "biufc":
+            key += (kind, data.dtype, data.tobytes())
+            continue
         elif kind in (int, bool, float, complex, str, type(None)) or isinstance(arg, np.number):
             key += (kind, repr(arg))  # Equal numbers may differ, as 0.0 and -0.0 do.
             continue
@@ -29,6 +40,23 @@ def key_of(args: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
             return None, []
         operands.append(data)
     return key, operands
+
+
+def is_real(arg: Any) -> bool:
+    data = arg._data if type(arg) is Tensor else arg
+    is_scalar = isinstance(data, np.floating) or (type(data) is np.ndarray and not data.ndim)
+    return type(data) is float or (is_scalar and data.dtype.char in "fd")
+
+
+def unknown(arg: Any, data: Array) -> Tensor:
+    """A stand-in for a real scalar. Whatever needs its value spoils the tape."""
+    return Tensor(Number(data, weak=float if type(arg) is float else None))
+
+
+class Number(Leaf):
+    def __init__(self, content: Array, weak: type | None) -> None:
+        super().__init__(content)
+        self.weak = weak
 
 
 def player(tape: Tape, results: Any, args: Sequence[Any]) -> Callable[..., Any] | None:

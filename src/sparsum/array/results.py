@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.array.tensor import Result, Tensor, lazy_of, view_of
+from sparsum.array.tensor import Result, Tensor, expression_of, lazy_of, view_of
 from sparsum.eager import (
     values,
 )
@@ -22,7 +22,7 @@ from sparsum.errors import (
 )
 from sparsum.formats.format import Format
 from sparsum.lazy import elementwise, implicit, structure, tape
-from sparsum.lazy.base import Lazy, Leaf, View
+from sparsum.lazy.base import Constant, Lazy, Leaf, View
 from sparsum.scalar.dtypes import Array
 
 
@@ -69,12 +69,21 @@ def _is_shared(array: Array, operands: Sequence[Any]) -> bool:
     return any(isinstance(o, np.ndarray) and np.may_share_memory(o, array) for o in held)
 
 
-def lazies_of(operands: Sequence[Any]) -> list[Lazy]:
+def lazies_of(operands: Sequence[Any], elementwise: bool = False) -> list[Lazy]:
     """Beside a traced tensor, an array is read only later, by when it may have been changed."""
     if any(isinstance(o, Tensor) and o.is_traced for o in operands):
         mutable = (isinstance(o, np.ndarray) and o.flags.writeable for o in operands)
         operands = [o.copy("K") if copy else o for o, copy in zip(operands, mutable, strict=True)]
+        if elementwise and _needs_no_values(lazies := list(map(expression_of, operands))):
+            return lazies
     return list(map(lazy_of, operands))
+
+
+def _needs_no_values(lazies: Sequence[Lazy]) -> bool:
+    """Beside arrays, a traced scalar can wait. Beside a fill, its value decides the pattern, and
+    between Python's numbers the arithmetic is Python's."""
+    has_fill = any(x.ndim and (x.has_sparse or isinstance(x, Constant)) for x in lazies)
+    return not has_fill and not all(getattr(x, "weak", None) for x in lazies)
 
 
 def deliver(result: Tensor, operands: Sequence[Any], out: Any = None) -> Result:

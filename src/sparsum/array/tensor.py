@@ -280,6 +280,7 @@ class Tensor(Methods):
     def item(self) -> Any:
         """The only element, as a Python object."""
         if self.is_traced:
+            tape.spoil()
             raise TracingError(
                 "inside jit, a tensor cannot become a Python value: use np.where in place of a "
                 "branch on data, or return the tensor and look at it outside"

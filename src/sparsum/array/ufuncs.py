@@ -178,7 +178,7 @@ def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
         return direct if out is None else deliver(direct, (), out)
     if out is None and (small := _on_values(ufunc, operands)) is not None:
         return small
-    lazies = lazies_of(operands)
+    lazies = lazies_of(operands, elementwise=True)
     result = elementwise.apply(ufunc, *lazies)
     # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.
     stretched = result.has_sparse and any(

@@ -25,10 +25,11 @@ from sparsum.lazy.elementwise import (
     made,
     product_of,
     sampled,
+    where,
 )
 from sparsum.lazy.stored import Stored
-from sparsum.lazy.structure import broadcast_to
-from sparsum.scalar.dtypes import BOOL, FLOAT64
+from sparsum.lazy.structure import broadcast_to, without
+from sparsum.scalar.dtypes import BOOL, FLOAT64, Array
 from sparsum.scalar.operators import ADD, FIRST
 
 # A sum of products. Each factor has the rank of the whole, and one element along most axes.
@@ -48,28 +49,52 @@ class Parts:
         self.entries, self.terms = entries, terms
 
     @cached_property
-    def excess(self) -> Lazy | None:
-        """The entries less the background, unless that would lose much of them.
+    def summands(self) -> Terms | None:
+        """Terms whose sum is every element: a sparse excess, and a background everywhere.
 
-        It is enough that the background is not far larger than the elements themselves, along
-        each line on which it is constant: no column's mean is far above its deviation.
+        That loses little if the background is not far larger than the elements themselves, along
+        each line on which it is constant. A column whose mean is far above its deviation has few
+        absent elements, so it is stored in full, with no background.
         """
-        if self.entries.dtype.kind in "fc" and not all(map(self._is_slight, self.terms)):
-            return None
-        return sampled(apply(np.subtract, self.entries, _sum(self.terms)), self.entries).evaluated()
+        entries, terms, mask = self.entries, self.terms, self.entries
+        if entries.dtype.kind in "fc":
+            terms, room = [], conversions.count_entries(entries.evaluated().content)
+            for term in self.terms:
+                if (found := self._large_lines(term)) is None:
+                    return None
+                large, absent = found
+                if (room := room - absent) < 0:
+                    return None
+                if large.any():
+                    lines = broadcast_to(without(Leaf(large), np.False_).evaluated(), mask.shape)
+                    mask = apply(np.bitwise_or, Pattern(mask, BOOL), lines)
+                    zero = Constant(entries.dtype.type(0))
+                    term = [
+                        where(Leaf(large), zero, f).evaluated() if f.shape == large.shape else f
+                        for f in term
+                    ]
+                terms.append(term)
+        if mask is not entries:
+            entries = where(Pattern(entries, BOOL), entries, _sum(self.terms))
+        return [[sampled(apply(np.subtract, entries, _sum(terms)), mask).evaluated()], *terms]
 
-    def _is_slight(self, term: list[Lazy]) -> bool:
+    def _large_lines(self, term: list[Lazy]) -> tuple[Array, int] | None:
+        """The lines on which a term dwarfs the elements, and how many of theirs are absent."""
         varying = [factor for factor in term if factor.size > 1]
         if not varying:  # A plain fill promises each element of a product its own accuracy.
-            return False
-        shape = self.entries.shape
-        lines = [axis for axis in range(len(shape)) if varying[0].shape[axis] == 1]
-        if not lines:
-            return False
-        squares = partial(_squares, lines, shape)
+            return None
+        shape, pattern = self.entries.shape, Pattern(self.entries, self.entries.dtype)
+        along = [axis for axis in range(len(shape)) if varying[0].shape[axis] == 1]
+        if not along:
+            return None
+        squares = partial(_squares, along, shape)
         on_entries, everywhere = squares([self.entries]), squares(term)
-        off_entries = everywhere - squares([Pattern(self.entries, self.entries.dtype), *term])
-        return bool(np.all(everywhere <= 4**_SPARE_BITS * (on_entries + off_entries)))
+        with np.errstate(all="ignore"):
+            own = on_entries + everywhere - squares([pattern, *term])
+            large = ~(np.isfinite(everywhere) & (everywhere <= 4**_SPARE_BITS * own))
+        stored = squares([pattern])[large] if large.any() else np.zeros(0)
+        absent = math.prod(shape[axis] for axis in along) * len(stored) - int(stored.sum())
+        return np.expand_dims(large, along), absent
 
     def viewed(self, through: View) -> Parts:
         return _Viewed(self, through)
@@ -77,16 +102,21 @@ class Parts:
 
 class _Viewed(Parts):
     def __init__(self, parts: Parts, through: View) -> None:
-        self.parts, self.view = parts, partial(view, shape=through.shape, axes=through.axes)
-        terms = [[_compact_view(factor, through) for factor in term] for term in parts.terms]
-        super().__init__(self.view(parts.entries), terms)
+        self.parts, self.through = parts, through
+        (entries,), *terms = self._viewed([[parts.entries], *parts.terms])
+        super().__init__(entries, terms)
 
     @cached_property
-    def excess(self) -> Lazy | None:
-        return self.parts.excess and self.view(self.parts.excess)
+    def summands(self) -> Terms | None:
+        return self.parts.summands and self._viewed(self.parts.summands)
+
+    def _viewed(self, terms: Terms) -> Terms:
+        (sparse,), *others = terms
+        moved = view(sparse, self.through.shape, self.through.axes)
+        return [[moved], *([_compact_view(f, self.through) for f in term] for term in others)]
 
 
-def _squares(axes: Sequence[int], shape: tuple[int, ...], factors: list[Lazy]) -> np.ndarray:
+def _squares(axes: Sequence[int], shape: tuple[int, ...], factors: list[Lazy]) -> Array:
     squared = [apply(np.square, cast(apply(np.absolute, f), FLOAT64)) for f in factors]
     return broadcast_sum(squared, axes, shape).evaluated().to_numpy()
 

@@ -30,6 +30,8 @@ Indices: TypeAlias = tuple[Index, ...]
 
 # Past this many operations an expression is computed, so that reuse cannot blow a kernel up.
 _HEAVIEST = 200
+# The effort, in plain operations, of storing an entry and reading it again.
+COSTLY = 8
 
 
 class Lazy:
@@ -42,6 +44,9 @@ class Lazy:
 
     is_sparse_sum = False
     joins_sums = False  # As a factor, it is left for the planner to compute first or not.
+    is_entrywise = False  # Each of its entries follows from the same entry of its arguments.
+    reads_values = True  # Of its arguments, and not only their patterns.
+    effort = 0  # Of its own operation on one entry.
     is_frozen = False  # It reads no array that a user could change.
     is_whole = False  # A slice of it cannot be had from slices of its arguments.
     parts: Any = None  # Its entries apart from its background, once they have been worked out.
@@ -54,10 +59,23 @@ class Lazy:
         self.has_vector: bool = any(arg.has_vector for arg in args)
         self.has_sparse: bool = any(arg.has_sparse for arg in args)
         self.on_gpu: bool = any(arg.on_gpu for arg in args)
-        self.weight: int = 1 + sum(arg.weight for arg in args)
-        self.read: int = sum(arg.read for arg in args)  # The dense elements that it starts from.
         self._leaf: Leaf | None = None
+        self._measure()
         derivable.made(self, args)
+
+    def _measure(self) -> None:
+        """`weight` counts operations, and `read` the dense elements that it starts from.
+
+        A broadcast is light, so that what is computed to cut a heavy expression is the small array.
+        """
+        self.weight: int = 1 + sum(
+            arg.weight if arg.size >= self.size else min(arg.weight, _HEAVIEST // 16)
+            for arg in self.args
+        )
+        self.read: int = sum(min(arg.read, arg.size) for arg in self.args)
+        self.readers = 0
+        for arg in {*self.args}:
+            arg.readers += self.reads_values
 
     @property
     def size(self) -> int:
@@ -78,19 +96,38 @@ class Lazy:
         """
         # A narrow type is rounded only when it is stored.
         narrow = isinstance(as_element(self.dtype), ElementType)
-        if self._leaf or narrow or self.weight > _HEAVIEST or not self.fuses(kernel, as_factor):
+        apart = self.weight > _HEAVIEST or (
+            self.readers > 1 and not kernel.schedule and self.is_worth_keeping
+        )
+        if self._leaf or narrow or apart or not self.fuses(kernel, as_factor):
             return self.evaluated().inline(kernel, indices, as_factor)
         return self.inline(kernel, indices, as_factor)
 
     def stretched(self, reader: Lazy, as_factor: bool) -> Lazy:
         """This, for a `reader` that may repeat it: work on a small array is then done only once."""
         repeated = 0 < self.size < reader.size and self.size <= self.read and not self.has_sparse
-        planned = as_factor and self.joins_sums
+        planned = as_factor and self.joins_sums and self.ndim
         return self.evaluated() if repeated and self.does_work and not planned else self
 
     @property
     def does_work(self) -> bool:
         return self._leaf is None and bool(self.args)
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Whether several readers do better to share it: it is costly, and no larger than the
+        tensors that it is made from."""
+        return self.is_sparse and (self._effort_per_entry() or 0) >= COSTLY
+
+    def _effort_per_entry(self) -> int | None:
+        """None if it may have more entries than its operands."""
+        if not self.args:
+            return 0
+        sparse = [arg for arg in self.args if arg.is_sparse]
+        if not (self.is_entrywise and sparse) or any(arg.shape != self.shape for arg in sparse):
+            return None
+        efforts = [arg._effort_per_entry() for arg in sparse]
+        return None if None in efforts else self.effort + sum(filter(None, efforts))
 
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         return True
@@ -105,7 +142,7 @@ class Lazy:
         other = copy(self)
         other.args, other.shape, other._leaf, other.parts = tuple(args), shape, None, None
         other.is_frozen = False
-        other.read, other.weight = sum(a.read for a in args), 1 + sum(a.weight for a in args)
+        other._measure()
         return other
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
@@ -116,7 +153,8 @@ class Lazy:
         if self._leaf is None:
             with derivable.unseen():
                 self._leaf = Leaf(self.compute(), self.fill)
-            self.args = ()  # Temporaries that nothing else needs are freed here, for reuse.
+            # Temporaries that nothing else needs are freed here, for reuse.
+            self.args, self.weight = (), 1
         return self._leaf
 
     def stand_alone(self) -> None:

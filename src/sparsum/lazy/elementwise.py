@@ -18,7 +18,7 @@ from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Map, Node
 from sparsum.lazy import derivable, tape
-from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, Shape, same_value
+from sparsum.lazy.base import COSTLY, Constant, Indices, Kernel, Lazy, Leaf, Shape, same_value
 from sparsum.scalar import operators as ops
 from sparsum.scalar import ufuncs
 from sparsum.scalar.dtypes import BOOL, DType
@@ -32,6 +32,8 @@ class Elementwise(Lazy):
     whose fill decides the result, what it then is.
     """
 
+    is_entrywise = True
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -41,6 +43,7 @@ class Elementwise(Lazy):
         absorbing: dict[int, Any],
     ) -> None:
         self.function, self.op, self.absorbing = function, op, absorbing
+        self.effort = COSTLY if op is None or op.library else 1
         dense = [
             n for n, arg in enumerate(args) if not arg.is_sparse and not isinstance(arg, Constant)
         ]
@@ -154,6 +157,8 @@ class Elementwise(Lazy):
 
 
 class Cast(Lazy):
+    is_entrywise = True
+
     def __init__(self, arg: Lazy, dtype: DType) -> None:
         with np.errstate(all="ignore"):
             fill = None if arg.fill is None else np.asarray(arg.fill).astype(dtype)[()]
@@ -173,6 +178,8 @@ class Cast(Lazy):
 
 class Refilled(Lazy):
     """The entries of a sparse `arg`, with another fill."""
+
+    is_entrywise = True
 
     def __init__(self, arg: Lazy, fill: Any) -> None:
         super().__init__(arg.shape, arg.dtype, fill, [arg])
@@ -201,6 +208,8 @@ class Everywhere(Lazy):
 class Pattern(Lazy):
     """One where a sparse `arg` is stored."""
 
+    is_entrywise, reads_values = True, False
+
     def __init__(self, arg: Lazy, dtype: DType) -> None:
         super().__init__(arg.shape, dtype, 0, [arg])
         self.spread = arg.spread
@@ -211,6 +220,8 @@ class Pattern(Lazy):
 
 class Filtered(Lazy):
     """The entries of `arg` where `keep`, which has its shape and covers its pattern, is true."""
+
+    is_entrywise, effort = True, COSTLY  # Its readers would step through all that it drops.
 
     def __init__(self, arg: Lazy, keep: Lazy, fill: Any) -> None:
         super().__init__(arg.shape, arg.dtype, fill, [arg, keep])

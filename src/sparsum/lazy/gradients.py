@@ -80,7 +80,7 @@ def _of_apply(pull: Lazy, number: int, step: Step) -> Lazy | None:
     ufunc, *args = step.args
     if ufunc.__name__ not in SLOPES or step.result.dtype.kind == "c":
         raise TracingError(f"grad has no derivative for {ufunc.__name__} of {step.result.dtype}")
-    if ufunc is np.power and getattr(args[1], "weak", None) and args[1].value == 2:
+    if ufunc is np.power and isinstance(args[1], Constant) and args[1].value == 2:
         ufunc, args = np.square, args[:1]
     typed = (cast(arg, step.result.dtype) for arg in args)
     share = SLOPES[ufunc.__name__][number - 1](*map(Term, (pull, step.result, *typed)))

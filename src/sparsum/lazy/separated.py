@@ -53,7 +53,7 @@ def total(value: Lazy, axes: Sequence[int]) -> Lazy | None:
     if not 0 < len(splits) <= _MOST_SPLIT or any(f.is_sparse for f in plain):
         return None
     try:
-        quick = len(factors) > 1 and all(parts.excess for parts in splits)
+        quick = len(factors) > 1 and all(parts.summands for parts in splits)
         terms = list((_multiplied_out if quick else _exactly)(splits, plain, axes, value.shape))
     except _TooLarge:
         return None
@@ -70,8 +70,7 @@ def _is_rooted(factors: list[Lazy]) -> bool:
 def _multiplied_out(
     splits: list[Parts], plain: list[Lazy], axes: Sequence[int], shape: Shape
 ) -> Iterator[Lazy]:
-    sums = ([[excess], *parts.terms] for parts in splits if (excess := parts.excess))
-    for choice in product(*sums):
+    for choice in product(*(parts.summands or () for parts in splits)):
         yield broadcast_sum([*(f for term in choice for f in term), *plain], axes, shape)
 
 

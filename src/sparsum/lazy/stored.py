@@ -43,6 +43,10 @@ class Stored(Lazy):
         other.read = other.size if self.over_sparse and not self.is_sparse else other.read
         return other
 
+    @property
+    def is_worth_keeping(self) -> bool:
+        return self.over_sparse and not self.is_sparse
+
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         if not self.args[0].size or not self.op.reorderable:
             return False
@@ -50,6 +54,8 @@ class Stored(Lazy):
             return False
         if kernel.schedule:
             return True
+        if not self.ndim:
+            return False
         if self.over_sparse:
             # Joining the kernel's sum must not take stored zeros from a sparse result's pattern.
             if as_factor:
