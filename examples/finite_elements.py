@@ -22,7 +22,8 @@ def iterate(K, u, r, p, squared):
     q = K @ p
     step = squared / (p @ q)
     r = r - step * q
-    return u + step * p, r, r + (r @ r) / squared * p, r @ r
+    left = r @ r
+    return u + step * p, r, r + left / squared * p, left
 
 
 def solve(cells, matrices, f):

@@ -11,8 +11,9 @@ DAMPING, STEPS = 0.85, 20
 
 
 def pagerank(A):
-    n, weight = A.shape[0], A.sum(axis=1)
-    share, rank = DAMPING / np.where(weight, weight, 1), np.full(n, 1 / n)
+    """The same code runs on a SciPy array."""
+    n, degree = A.shape[0], A.sum(axis=1)
+    share, rank = DAMPING / np.maximum(degree, 1), 1 / n
     for _ in range(STEPS):
         passed = A @ (rank * share)
         rank = passed + (1 - passed.sum()) / n
@@ -64,6 +65,25 @@ def triangles_in_scipy(A):
         return (L * (L @ L)).sum()
 
     return run
+
+
+def bfs_in_scipy(A, source):
+    def run():
+        order, parents = csgraph.breadth_first_order(A, source)
+        levels, parents, end = np.full(len(parents), np.inf), parents[order], 1
+        levels[source], place = 0, np.empty(len(levels), int)
+        place[order] = np.arange(len(order))
+        parent_places = place[parents[1:]]  # These ascend, so each level is one run of the order.
+        while end < len(order):
+            start, end = end, 1 + np.searchsorted(parent_places, end)
+            levels[order[start:end]] = levels[parents[start]] + 1
+        return levels
+
+    return run
+
+
+def dijkstra(A, source):
+    return lambda: csgraph.dijkstra(A, indices=source)
 
 
 def in_graphblas(function):
@@ -124,6 +144,10 @@ def graph(file, scale):
     return ((upper + upper.T).tocsr(),)
 
 
+def links(file, scale):
+    return (graph(file, scale)[0].sign(),)
+
+
 def graph_and_source(file, scale):
     (A,) = graph(file, scale)
     return A, int(np.diff(A.indptr).argmax())
@@ -133,31 +157,10 @@ def job(name, data, program, scipy, graphblas):
     return Job(name, data, program, {"SciPy": scipy, "python-graphblas": in_graphblas(graphblas)})
 
 
-def dijkstra(**options):
-    return lambda A, source: lambda: csgraph.dijkstra(A, indices=source, **options)
-
-
-def bfs_in_scipy(A, source):
-    def run():
-        order, parents = csgraph.breadth_first_order(A, source)
-        levels, parents, end = np.full(len(parents), np.inf), parents[order], 1
-        levels[source], place = 0, np.empty(len(levels), int)
-        place[order] = np.arange(len(order))
-        parent_places = place[parents[1:]]  # These ascend, so each level is one run of the order.
-        while end < len(order):
-            start, end = end, 1 + np.searchsorted(parent_places, end)
-            levels[order[start:end]] = levels[parents[start]] + 1
-        return levels
-
-    return run
-
-
 JOBS = [
-    job("PageRank", graph, pagerank, lambda A: lambda: pagerank(A), pagerank_in_graphblas),
+    job("PageRank", links, ss.jit(pagerank), lambda A: lambda: pagerank(A), pagerank_in_graphblas),
     job("BFS", graph_and_source, bfs, bfs_in_scipy, bfs_in_graphblas),
-    job(
-        "Shortest paths", graph_and_source, shortest_paths, dijkstra(), shortest_paths_in_graphblas
-    ),
+    job("Shortest paths", graph_and_source, shortest_paths, dijkstra, shortest_paths_in_graphblas),
     job("Triangles", graph, triangles, triangles_in_scipy, triangles_in_graphblas),
 ]
 

@@ -1,5 +1,7 @@
 """A layer whose weights are pruned to a tenth and quantized to 8 bits, with bias and activation."""
 
+import warnings
+
 import numpy as np
 import scipy.sparse
 from harness import Job, main
@@ -25,6 +27,7 @@ def in_blas(W, scale, bias, X):
 def in_torch(W, scale, bias, X):
     import torch
 
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
     sparse = torch.from_numpy(W.toarray() * scale).to_sparse_csr()
     bias, X = torch.from_numpy(bias), torch.from_numpy(X)
     return lambda: torch.addmm(bias, sparse, X).relu_()

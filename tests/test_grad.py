@@ -104,6 +104,10 @@ def attention(a, h, w):
         lambda a, h, w: np.einsum("ii,ij->", a, h) + a[1, 2] * h[0, 1] + np.sqrt(a).sum(),
         lambda a, h, w: np.sin(np.lib.stride_tricks.sliding_window_view(a, 3, 1)[:, ::2] @ w).sum(),
         lambda a, h, w: (((a - a.mean(0)) @ h) ** 2).sum() + ((a @ a) * a).sum(),
+        lambda a, h, w: np.sin((a - a.mean(0)) / (1 + a.var(0)) @ h).sum() + h.std(ddof=1),
+        lambda a, h, w: np.sin(np.concatenate([a * h[:, 0], a]).reshape(24, 3) @ w).sum(),
+        lambda a, h, w: np.sin(a[[0, 0, 4]] @ np.roll(h, 1, 0) @ w[:, [[1], [1]]][..., 0]).sum(),
+        lambda a, h, w: (a[[0, 1, 1], [2, 3, 3]] * h[[5, 5, 1], 0] / h.sum()).sum() * w.sum(),
     ],
 )
 def test_programs(function):
@@ -125,6 +129,13 @@ def test_memory_follows_the_entries():
     np.testing.assert_allclose(by_a.to_scipy().data, 2 * error.data)
     np.testing.assert_allclose(by_u, -2 * error @ v)
     assert ss.grad(attention, 1)(s, u, np.ones((2, 2))).shape == u.shape
+    scaled = ss.grad(lambda a, v: (((a - a.mean(0)) / (1 + a.var(0)) @ v) ** 2).sum())
+    assert scaled(s, v).nnz == s.nnz
+
+
+def test_gradients_share_no_memory():
+    by_a, by_b = ss.grad(lambda a, b: np.sin(a + b.T).sum(), (0, 1))(np.eye(2), np.eye(2))
+    assert not np.shares_memory(by_a, by_b)
 
 
 @pytest.mark.parametrize(
@@ -150,3 +161,8 @@ def test_torch_sees_the_same_gradients():
     a, layer = sparse(rng, (6, 6), "csr"), wrap(lambda a, h, w, c: np.tanh(a @ (h @ w) * c))
     h, w = (torch.tensor(rng.random(shape), requires_grad=True) for shape in ((6, 3), (3, 2)))
     assert torch.autograd.gradcheck(lambda h, w: layer(a, h, w, 0.5), (h, w))
+    doubled = wrap(lambda a: a * 2)(a.to_torch().requires_grad_())
+    np.testing.assert_array_equal(doubled.detach().to_dense(), 2 * a.to_numpy())
+    before = a.to_numpy()
+    wrap(lambda a: a)(a).values().zero_()
+    np.testing.assert_array_equal(a.to_numpy(), before)

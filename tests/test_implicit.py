@@ -96,3 +96,20 @@ def test_later_writes_do_not_change_it(fused):
     mean += 5
     x *= 2
     assert isinstance(z, ss.Tensor) and np.array_equal(z.to_numpy(), array - np.arange(3.0))
+
+
+def test_a_column_with_a_large_mean_is_stored_in_full():
+    rng = np.random.default_rng(0)
+    x = scipy.sparse.random_array((2000, 300), density=0.02, dtype=np.float32, rng=0).toarray()
+    x[1:, 3], x[:, 4] = 1e4 + rng.random(1999), 1e4 + rng.random(2000)
+    z, exact = ss.asarray(x, format="csr") - x.mean(0), (x - x.mean(0)).astype(float)
+    assert background.split(z._data.value).summands
+    for v in rng.random((3, 2000), np.float32):  # The later products are replayed.
+        np.testing.assert_allclose(z.T @ v, exact.T @ v, 1e-3, 1e-3)
+
+
+def test_a_subscript_builds_only_what_it_picks():
+    x = scipy.sparse.random_array((10**6, 10**5), density=1e-7, format="csr", rng=0)
+    rows = [x.tocoo().row[0], 7]
+    picked = (ss.asarray(x) - x.mean(0))[rows]
+    np.testing.assert_allclose(elements(picked), x[rows].toarray() - x.mean(0))

@@ -567,3 +567,41 @@ def test_an_operator_sees_a_changed_global(monkeypatch):
     for scale in (2.0, 3.0):
         monkeypatch.setitem(globals(), "SCALE", scale)
         assert_same(scaled(csr(M) + 1), (M + 1) * scale)
+
+
+def solver_step(a, x, rate):
+    y = a @ x
+    return x - rate * y / (x @ y), y @ y
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, np.float64, np.array])
+def test_real_scalars_are_replayed_whatever_their_values(kind, monkeypatch):
+    a, x = ss.asarray(np.eye(3, dtype=np.float32) + 1, format="csr"), np.arange(3, dtype=np.float32)
+    step = ss.jit(solver_step)
+    for number, rate in enumerate(map(kind, [0.5, 0.25, -3.0, 0.0])):
+        for found, expected in zip(step(a, x, rate), solver_step(a.to_numpy(), x, rate)):
+            np.testing.assert_allclose(found, expected, 1e-6, strict=True)
+        if number:
+            monkeypatch.setattr(step, "_trace", None)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, x, c: x * c if c > 1 else x - c,
+        lambda a, x, c: (a + c) @ x,
+        lambda a, x, c: x * (1 - c),
+        lambda a, x, c: (a * (x.sum() * c) + c).sum(0) * x,
+    ],
+)
+def test_a_scalar_whose_value_matters_is_looked_at_each_time(function):
+    a, x = np.eye(3, dtype=np.float32), np.arange(3, dtype=np.float32)
+    jitted = ss.jit(function)
+    for c in (0.5, 2.0, 0.0, 3.0):
+        found = jitted(ss.asarray(a, format="csr"), x, c)
+        np.testing.assert_allclose(found, function(a, x, c), 1e-6, strict=True)
+
+
+def test_a_product_with_two_readers_is_computed_once():
+    a = ss.asarray(np.eye(3) + 1, format="csr")
+    assert ss.jit(solver_step).explain(a, np.ones(3), 0.5).count("float64 csr") == 1

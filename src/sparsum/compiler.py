@@ -27,6 +27,7 @@ from sparsum.loops import printer
 from sparsum.loops.statements import Kernel
 from sparsum.loops.verify import verify
 from sparsum.lower.kernel import lower
+from sparsum.plan.lanes import reread_operands
 from sparsum.plan.problem import Operand, Problem, Vectors, rounded
 from sparsum.plan.search import plan
 from sparsum.plan.steps import Plan, Relayout, Settle, Step
@@ -215,7 +216,9 @@ class Program:
         if isinstance(job, Sort):
             return calls.sort(executable(job), job, self.purpose)
         if isinstance(job, Nest):
-            return calls.nest(executable(job), job, extents, self.purpose)
+            runner = calls.nest(executable(job), job, extents, self.purpose)
+            reread = reread_operands(job, extents, self.problem.entries)
+            return calls.with_aligned(runner, reread) if reread else runner
         merge = cache(lambda: self._step_runner(step._replace(job=job.merge)))
         return calls.settle(executable(SortFibers(job.source)), job, merge, self.purpose)
 

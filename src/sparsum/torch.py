@@ -4,14 +4,15 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
-import numpy as np
 import torch
 
 from sparsum.array.functions import asarray
 from sparsum.array.gradient import pull_back
 from sparsum.array.jit import Jitted
-from sparsum.array.tensor import Tensor
+from sparsum.array.tensor import Tensor, data_of, expression_of
+from sparsum.eager import foreign
 from sparsum.errors import UnsupportedTypeError
+from sparsum.lazy.stored import owned
 
 
 def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
@@ -20,7 +21,13 @@ def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
     Other arguments, such as a `sparsum.Tensor`, are passed as they are. The backward pass keeps
     only the arguments, and computes again what it needs of the forward one.
     """
-    forward = Jitted(fn, None)
+
+    def single(*args: Any) -> Tensor:
+        if isinstance(result := fn(*args), tuple | list | dict | None):
+            raise UnsupportedTypeError("a function for torch must return one tensor")
+        return Tensor(owned(expression_of(result)))
+
+    forward = Jitted(single, None, like=fn)
 
     @cache
     def backward(numbers: tuple[int, ...]) -> Jitted:
@@ -62,11 +69,8 @@ def _from_torch(value: Any) -> Any:
 
 
 def _to_torch(result: Any) -> torch.Tensor:
-    if isinstance(result, tuple | list | dict):
-        raise UnsupportedTypeError("a function for torch must return one tensor")
-    if isinstance(result, Tensor) and not result.format.is_dense:
-        sparse: torch.Tensor = result.to_torch()
-        return sparse
+    """The result's values are its own, so torch can have them. A scalar may be a constant."""
     if isinstance(result, Tensor) and result.device == "cuda":
-        return torch.from_dlpack(result)
-    return torch.from_numpy(result.to_numpy() if isinstance(result, Tensor) else np.asarray(result))
+        return torch.from_dlpack(result) if result.format.is_dense else result.to_torch()
+    tensor: torch.Tensor = foreign.to_torch(data_of(result), copy=not result.ndim)
+    return tensor

@@ -219,7 +219,6 @@ def roll(x: Any, /, shift: Any, axis: Axes = None) -> Result:
     def rolled(x: Lazy, shift: int, axis: int) -> Lazy:
         if not x.size or not (cut := -shift % x.shape[axis]):
             return x
-        x = x.evaluated()
         return _concatenated([along(x, axis, slice(cut, None)), along(x, axis, slice(cut))], axis)
 
     def build(x: Lazy) -> Lazy:

@@ -370,6 +370,8 @@ class Tensor(Methods):
             if type(result) is np.ndarray and result.ndim:
                 return result
             return result[()] if type(result) is np.ndarray else Tensor(result)
+        if type(other) is np.ndarray and type(self._data) is Implicit and self.ndim == 2:
+            return self._data.times(importing.dense_array(other))
         return super().__matmul__(other)
 
 

@@ -112,13 +112,14 @@ def _numpy(tensor: Any) -> Array:
     return _numpy(tensor.view(bits)).view(named_type(name))
 
 
-def to_torch(content: Content) -> Any:
+def to_torch(content: Content, copy: bool = True) -> Any:
+    """Indices are always copied: tensors share them, and torch may write to its own."""
     torch, shape = importlib.import_module("torch"), content.shape
     wide = compute_type(element_of(content))
     narrow = getattr(torch, content.dtype.name, None) if wide.kind == "f" else None
 
     def numbers(array: Array) -> Any:
-        tensor = torch.from_numpy(values.cast(array, wide, copy=True))
+        tensor = torch.from_numpy(values.cast(array, wide, copy or not array.flags.writeable))
         return tensor if narrow is None else tensor.to(narrow)
 
     def indices(array: Array) -> Any:

@@ -25,6 +25,7 @@ from sparsum.lazy.elementwise import (
     made,
     product_of,
     sampled,
+    sum_of,
     where,
 )
 from sparsum.lazy.stored import Stored
@@ -137,7 +138,7 @@ def broadcast_sum(factors: Sequence[Lazy], axes: Sequence[int], shape: tuple[int
 
 
 def _sum(terms: Terms) -> Lazy:
-    return reduce(partial(apply, np.add), map(product_of, terms))
+    return sum_of(list(map(product_of, terms)))
 
 
 def is_small(value: Lazy) -> bool:

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
-from sparsum.eager import conversions, dispatch, importing, operations, values
-from sparsum.eager.operands import Content, element_of
+from sparsum.eager import conversions, dispatch, operations, values
+from sparsum.eager.operands import Content
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
-from sparsum.lazy import structure, tape
+from sparsum.lazy import joining, structure, tape
 from sparsum.lazy.base import Constant, Lazy, Leaf, View
 from sparsum.lazy.elementwise import Elementwise
 from sparsum.lazy.stored import Stored
@@ -42,22 +40,13 @@ def by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:
         uses = Counter(_products(block))
         for product in (product for product, count in uses.items() if count > 1):
             product.evaluated()
-        blocks.append((start, finish(block)))
+        blocks.append(Leaf(finish(block)))
         done = (node.evaluated().content for node in (block, *uses) if not node.does_work)
-        entries = max(map(conversions.count_entries, (blocks[-1][1], *done)))
+        entries = max(map(conversions.count_entries, (blocks[-1].content, *done)))
         # Powers of two keep the plans few. Growing slowly bounds the cost of a surprise.
         wanted = min(rows * _BLOCK_ENTRIES // (entries + 1), rows * _GROWTH)
         start, rows = stop, 1 << max(wanted.bit_length() - 1, 0)
-    return _joined(blocks, value.shape)
-
-
-def _joined(blocks: list[tuple[int, Content]], shape: tuple[int, ...]) -> Content:
-    listed = [(start, *conversions.entries_of(block)) for start, block in blocks]
-    moved = [(first + np.int64(start), *others) for start, (first, *others), _ in listed]
-    plain = np.concatenate([own for _, _, own in listed])
-    coordinates = list(map(np.concatenate, zip(*moved, strict=True)))
-    format = operations.default_format(shape, len(plain))
-    return importing.from_entries(coordinates, plain, shape, format, element_of(blocks[0][1]))
+    return joining.concatenate(blocks, 0).evaluated().content
 
 
 class _Slicer:

@@ -107,15 +107,17 @@ class Elementwise(Lazy):
         )
 
     def compute(self, format: Format | None = None) -> Content:
-        """NumPy is quicker for one function of stored arrays, and has those that kernels lack."""
+        """NumPy is quicker for one function of stored arrays, has vector forms of the C library's
+        functions, and has those that kernels lack."""
         ready = not self.on_gpu and all(isinstance(arg, Leaf | Constant) for arg in self.args)
-        in_numpy = self.op is None or (
-            ready and (not self.has_sparse or (self.op.library and self.is_sparse))
-        )
+        if self.op is not None and self.is_sparse:
+            alone = len(self.args) == 1 and format is None and not self.on_gpu
+            in_numpy = bool(self.op.library) and (ready or alone)
+        else:
+            in_numpy = self.op is None or (ready and not self.has_sparse)
         if not in_numpy:
             return super().compute(format)
-        with np.errstate(all="ignore"):
-            return self._sparse_in_numpy() if self.is_sparse else self._dense_in_numpy()
+        return self._sparse_in_numpy() if self.is_sparse else self._dense_in_numpy()
 
     def _dense_in_numpy(self) -> Content:
         leaves = (arg.evaluated() for arg in self.args)
@@ -126,20 +128,12 @@ class Elementwise(Lazy):
 
     def _sparse_in_numpy(self) -> Content:
         """Puts each argument on the result's pattern, and calls the function on their values."""
-        pattern: Storage | None = None
-        arrays = []
+        aligned: list[Storage] = []
         for number, arg in enumerate(self.args):
-            if isinstance(arg, Constant):
-                arrays.append(arg.value)
-                continue
-            pattern = self._aligned(number, None if pattern is None else pattern.type.format)
-            plain = values.decode(pattern.values, pattern.type.element, pattern.counts[-1])
-            arrays.append(values.cast(plain, arg.dtype))
-        assert pattern is not None
-        results = np.asarray(self.function(*arrays)).astype(self.computes_in, copy=False)
-        return values.recode(
-            values.stored_once(pattern.with_values(results, results.dtype)), as_element(self.dtype)
-        )
+            if not isinstance(arg, Constant):
+                aligned.append(self._aligned(number, aligned[0].type.format if aligned else None))
+        given = [arg.value if isinstance(arg, Constant) else arg.dtype for arg in self.args]
+        return tape.call(partial(_on_values, self.function, given, self.dtype), *aligned)
 
     def _aligned(self, number: int, format: Format | None) -> Storage:
         arg = self.args[number]
@@ -154,6 +148,20 @@ class Elementwise(Lazy):
             content = kernel.run(value, format)
         assert isinstance(content, Storage)
         return content
+
+
+def _on_values(
+    function: Callable[..., Any], given: Sequence[Any], dtype: DType, *tensors: Storage
+) -> Content:
+    """The tensors have one pattern. In `given`, a dtype stands for the next one's values."""
+    plain = (values.decode(t.values, t.type.element, t.counts[-1]) for t in tensors)
+    args = [values.cast(next(plain), arg) if isinstance(arg, np.dtype) else arg for arg in given]
+    element = as_element(dtype)
+    with np.errstate(all="ignore"):
+        results = np.asarray(function(*args)).astype(compute_type(element), copy=False)
+    return values.recode(
+        values.stored_once(tensors[0].with_values(results, results.dtype)), element
+    )
 
 
 class Cast(Lazy):
@@ -263,6 +271,10 @@ def factors_of(value: Lazy) -> list[Lazy]:
 
 def product_of(factors: Sequence[Lazy]) -> Lazy:
     return reduce(partial(apply, np.multiply), factors)
+
+
+def sum_of(terms: Sequence[Lazy]) -> Lazy:
+    return reduce(partial(apply, np.add), terms)
 
 
 def _factors(node: Node) -> tuple[Node, ...]:

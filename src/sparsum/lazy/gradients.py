@@ -8,31 +8,50 @@ import numpy as np
 from sparsum.eager import importing, subscripts
 from sparsum.errors import TracingError
 from sparsum.formats.format import as_format
-from sparsum.lazy import base, elementwise, reductions, selecting, structure
+from sparsum.lazy import (
+    base,
+    elementwise,
+    indexing,
+    joining,
+    moments,
+    reductions,
+    selecting,
+    structure,
+    tape,
+)
+from sparsum.lazy.background import is_pointwise, is_small
 from sparsum.lazy.base import Constant, Lazy, Shape, view
 from sparsum.lazy.derivable import History, Step
-from sparsum.lazy.elementwise import Pattern, apply, cast, sampled, where
+from sparsum.lazy.elementwise import Pattern, apply, cast, sampled, sum_of, where
 from sparsum.lazy.reductions import reduce
 from sparsum.lazy.slopes import SLOPES, Term
+from sparsum.lazy.stored import owned
 from sparsum.lazy.structure import broadcast_to, with_new_axes
+from sparsum.scalar.dtypes import Array
+
+_MOST_APART = 4
 
 
 def gradients(history: History, result: Lazy, seed: Lazy, sources: Sequence[Lazy]) -> list[Lazy]:
     """How `(result * seed).sum()` changes with each source, on that source's pattern."""
-    pulls, shifting = {id(result): seed}, _with_varying_fills(history, sources)
+    pulls, shifting = {id(result): [seed]}, _with_varying_fills(history, sources)
     for step in reversed(history.steps):
-        if (pull := pulls.pop(id(step.result), None)) is None:
-            continue
-        if step.function not in _RULES:
-            raise TracingError("grad has no derivative for one of the function's operations")
-        if step.result.is_sparse and id(step.result) not in shifting:
-            pull = _masked(pull, step.result)
-        for number, arg in enumerate(step.args):
-            if history.varies(arg) and (share := _RULES[step.function](pull, number, step)):
-                share = cast(_summed_to(share, step, arg), arg.dtype)
-                known = pulls.get(id(arg))
-                pulls[id(arg)] = share if known is None else apply(np.add, known, share)
-    return [_like(source, pulls.get(id(source))) for source in sources]
+        for pull in _gathered(pulls.pop(id(step.result), []), step.result):
+            if step.function not in _RULES:
+                raise TracingError("grad has no derivative for one of the function's operations")
+            if step.result.is_sparse and id(step.result) not in shifting:
+                pull = _masked(pull, step.result)
+            for number, arg in enumerate(step.args):
+                if history.varies(arg) and (share := _RULES[step.function](pull, number, step)):
+                    share = cast(_summed_to(share, step, arg), arg.dtype)
+                    pulls.setdefault(id(arg), []).append(share)
+    return [owned(_like(source, pulls.get(id(source), []))) for source in sources]
+
+
+def _gathered(shares: list[Lazy], value: Lazy) -> list[Lazy]:
+    """Their sum. On a large, unevaluated value each is a product, which a sum would hide."""
+    apart = len(shares) <= _MOST_APART and is_pointwise(value) and not is_small(value)
+    return shares if apart or not shares else [sum_of(shares)]
 
 
 def _with_varying_fills(history: History, sources: Sequence[Lazy]) -> set[int]:
@@ -46,13 +65,14 @@ def _with_varying_fills(history: History, sources: Sequence[Lazy]) -> set[int]:
 
 def _masked(pull: Lazy, value: Lazy) -> Lazy:
     """Absent elements depend on nothing, so the pull on them can be dropped before it is used."""
-    if isinstance(pull, Constant) or (pull.is_sparse and pull.fill == 0) or value.ndim > 2:
+    is_product = value.ndim > 2 and value.args  # Its entries may be far too many to store.
+    if isinstance(pull, Constant) or (pull.is_sparse and pull.fill == 0) or is_product:
         return pull
     return sampled(broadcast_to(pull, value.shape), value).evaluated()
 
 
-def _like(source: Lazy, pull: Lazy | None) -> Lazy:
-    pull = broadcast_to(pull or Constant(source.dtype.type(0)), source.shape)
+def _like(source: Lazy, shares: list[Lazy]) -> Lazy:
+    pull = broadcast_to(sum_of(shares or [Constant(source.dtype.type(0))]), source.shape)
     if not source.is_sparse:
         return elementwise.Everywhere(pull) if pull.is_sparse else pull
     # As a factor, the pattern reaches into a sparse sum and masks it.
@@ -109,24 +129,58 @@ def _of_view(pull: Lazy, _: int, step: Step) -> Lazy:
 
 
 def _of_strided(pull: Lazy, _: int, step: Step) -> Lazy:
-    """Each element goes back to its place through a sparse matrix of ones."""
     arg, axis, start, stride, length, *window = step.args
     sizes = (length, *(size for size in window if size is not None))
     places = np.indices(sizes).reshape(len(sizes), -1)
-    ones = importing.from_entries(
-        [*places, start + stride * places[0] + places[1:].sum(0)],
-        np.ones(places.shape[1], pull.dtype),
-        (*sizes, arg.shape[axis]),
-        as_format("csf"),
-        pull.dtype,
-    )
-    names = subscripts.names(step.result.ndim)
-    result = (*names[:axis], "source", *names[axis + 1 : arg.ndim])
-    terms = [names, (names[axis], *names[arg.ndim :], "source")]
-    factors = [broadcast_to(pull, step.result.shape), base.Leaf(ones)]
-    return reductions.contract(
-        subscripts.resolve(terms, result, [f.shape for f in factors]), factors
-    )
+    sources = start + stride * places[0] + places[1:].sum(0)
+    own = [axis, *range(arg.ndim, step.result.ndim)]
+    return _sent_back(broadcast_to(pull, step.result.shape), own, arg, [axis], [sources])
+
+
+def _of_picked(pull: Lazy, _: int, step: Step) -> Lazy:
+    arg, key = step.args
+    own = range(key.position, key.position + len(key.block))
+    return _sent_back(broadcast_to(pull, step.result.shape), own, arg, key.axes, key.points)
+
+
+def _sent_back(
+    pull: Lazy, own: Sequence[int], arg: Lazy, axes: Sequence[int], points: Sequence[Array]
+) -> Lazy:
+    """Adds each slice along the `own` axes, in order, to the one of `arg` that it came from."""
+    sizes = tuple(pull.shape[axis] for axis in own)
+    coordinates = [*np.indices(sizes).reshape(len(sizes), -1), *points]
+    shape = (*sizes, *(arg.shape[axis] for axis in axes))
+    values = np.ones(len(points[0]), pull.dtype)
+    ones = importing.from_entries(coordinates, values, shape, as_format("csf"), pull.dtype)
+    names = subscripts.names(arg.ndim + len(own))
+    result, summed = names[: arg.ndim], names[arg.ndim :]
+    others = (name for axis, name in enumerate(result) if axis not in axes)
+    pulled = [summed[own.index(a)] if a in own else next(others) for a in range(pull.ndim)]
+    terms = [tuple(pulled), (*summed, *(result[axis] for axis in axes))]
+    labels = subscripts.resolve(terms, result, [pull.shape, shape])
+    return reductions.contract(labels, [pull, base.Leaf(tape.constant(ones))])
+
+
+def _of_reshape(pull: Lazy, _: int, step: Step) -> Lazy:
+    return joining.reshape(broadcast_to(pull, step.result.shape), step.args[0].shape)
+
+
+def _of_joined(pull: Lazy, number: int, step: Step) -> Lazy:
+    axis, *parts = step.args
+    *before, length = (part.shape[axis] for part in parts[:number])
+    return structure.strided(broadcast_to(pull, step.result.shape), axis, sum(before), 1, length)
+
+
+def _of_variance(pull: Lazy, _: int, step: Step) -> Lazy:
+    x, axes, correction, skip_nan = step.args
+
+    def along(value: Lazy) -> Term:
+        return Term(with_new_axes(broadcast_to(value, step.result.shape), axes))
+
+    freedom = along(moments.count(x, axes, skip_nan)) - correction
+    deviation = (Term(x) - along(moments.mean(x, axes, skip_nan))).value
+    deviation = moments.replacing_nan(deviation, 0, of=x) if skip_nan else deviation
+    return (Term(deviation) * (2 * along(pull) / freedom)).value
 
 
 def _of_reduce(pull: Lazy, _: int, step: Step) -> Lazy:
@@ -163,6 +217,10 @@ _RULES: dict[Any, Callable[[Lazy, int, Step], Lazy | None]] = {
     view: _of_view,
     reduce: _of_reduce,
     structure.strided: _of_strided,
+    indexing.picked: _of_picked,
+    joining.reshape: _of_reshape,
+    joining.joined: _of_joined,
+    moments.variance: _of_variance,
     **dict.fromkeys((cast, base.as_constant), _unchanged),
     **dict.fromkeys(
         (elementwise.with_fill, elementwise.filtered, selecting.largest, selecting.pruned),

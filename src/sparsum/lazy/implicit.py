@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from sparsum.eager import subscripts
 from sparsum.eager.operands import base_of
-from sparsum.lazy import structure
-from sparsum.lazy.background import is_pointwise, sparse_parts
+from sparsum.lazy import structure, tape
+from sparsum.lazy.background import is_pointwise, sparse_parts, split
 from sparsum.lazy.base import Constant, Lazy, Leaf
+from sparsum.lazy.reductions import contract
+from sparsum.scalar.dtypes import Array
 
 
 class Implicit:
@@ -18,6 +24,7 @@ class Implicit:
 
     def __init__(self, value: Lazy) -> None:
         self.value, self.shape, self.ndim, self.dtype = value, value.shape, value.ndim, value.dtype
+        self._players: dict[Hashable, Callable[..., Sequence[Any]] | None] = {}
 
     def __deepcopy__(self, _: Any) -> Implicit:
         return self
@@ -28,7 +35,25 @@ class Implicit:
     def transpose(self, order: tuple[int, ...]) -> Implicit:
         return Implicit(structure.transpose(self.value, order))
 
-    @property
+    def times(self, array: Array) -> Array:
+        """A solver asks for many such products, so the steps of one are taken again."""
+        key = (array.dtype, array.shape, array.strides)
+        if play := self._players.get(key):
+            product: Array = play(array)[0]
+            return product
+        labels, parts = subscripts.matmul([self.shape, array.shape]), split(self.value)
+        summands = (parts and parts.summands) or []
+        with tape.recording([array]) as steps:
+            for factor in chain([self.value], *summands):
+                for content in _contents(factor).values():
+                    tape.constant(content)
+            result = contract(labels, [self.value, Leaf(array)]).evaluated()
+        if type(result.content) is np.ndarray:
+            self._players[key] = steps.player([result.content])
+            return result.content
+        return np.array(result.to_numpy())
+
+    @cached_property
     def T(self) -> Implicit:
         return self.transpose(tuple(range(self.ndim))[::-1])
 

@@ -18,6 +18,7 @@ from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Map
 from sparsum.lazy import derivable, structure, tape
+from sparsum.lazy.background import is_pointwise
 from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, Shape, view
 from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, where
 from sparsum.lazy.joining import concatenate, reshape
@@ -131,12 +132,17 @@ def subscript(x: Lazy, given: Any) -> Lazy:
     if _is_whole_mask(given, x) and x.ndim > 1 and given.is_sparse and not given.fill:
         return Leaf(np.array(entries_of(Filtered(Everywhere(x), given, 0)).values, x.dtype))
     key = parse(given, x.shape)
-    if not key.axes:
-        return sliced(x, key.items)
-    x, shape = sliced(x, key.items), key.shape(key.block)
-    derivable.looked_at(x)
+    return picked(sliced(x, key.items), key) if key.axes else sliced(x, key.items)
+
+
+@derivable.step
+def picked(x: Lazy, key: Key) -> Lazy:
+    """The second step of a subscript."""
+    shape = key.shape(key.block)
     if isinstance(x, Constant):
         return Constant(x.value, shape)
+    if is_pointwise(x):
+        return reshape(_gathered(x, key.axes, key.points, key.position), shape)
     if not x.is_sparse:
         x = moved(x, key.axes, range(len(key.axes)))
         taken = in_numpy(lambda array: array[tuple(key.arrays)], math.prod(shape), x)
@@ -204,8 +210,8 @@ def has_rows_along(x: Lazy, axis: int) -> bool:
 
 
 def _gathered(x: Lazy, axes: Sequence[int], points: Sequence[Array], position: int) -> Lazy:
-    """The slices of a sparse `x` at some points, along a new axis. It is a contraction with a
-    tensor that has one entry for each point, so the planner picks what to search.
+    """The slices of a sparse or unevaluated `x` at some points, along a new axis. It is a
+    contraction with a tensor that has one entry for each point, so the planner picks the search.
 
     Elements picked by all their coordinates take no more room than those, and so are dense.
     """
@@ -219,14 +225,14 @@ def _gathered(x: Lazy, axes: Sequence[int], points: Sequence[Array], position: i
     summed = dict(zip(axes, kernel.summed, strict=True))
     value = x.node(kernel, tuple(summed.get(axis) or next(others) for axis in range(x.ndim)))
     chosen = kernel.access(_selector(points, sizes), (kernel.indices[position], *kernel.summed))
-    picked = Map(value.dtype, (value, chosen), FIRST, (0, 1), True)
+    found = Map(value.dtype, (value, chosen), FIRST, (0, 1), True)
     is_dense = len(shape) == 1 < len(axes)
-    if is_dense and x.fill == 0:
-        return Leaf(kernel.run(picked, operations.DENSE))
+    if not x.is_sparse or (is_dense and x.fill == 0):
+        return Leaf(kernel.run(found, operations.DENSE))
     model = kernel.operands[0]
     stored = base.counts[-1] if isinstance(base := base_of(model), Storage) else 0
     format = operations.format_like(model, shape, max(stored, count))
-    taken = Leaf(kernel.run(picked, format), x.fill)
+    taken = Leaf(kernel.run(found, format), x.fill)
     return Leaf(taken.to_numpy()) if is_dense else taken
 
 

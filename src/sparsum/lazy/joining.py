@@ -19,6 +19,7 @@ from sparsum.lazy.elementwise import apply, cast, promoted
 from sparsum.lazy.structure import applied, in_numpy, with_fill_of, with_new_axes
 
 
+@derivable.step
 def reshape(x: Lazy, shape: Shape) -> Lazy:
     """Adding and dropping axes of one element is a view, and fuses."""
     if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
@@ -37,6 +38,11 @@ def reshape(x: Lazy, shape: Shape) -> Lazy:
 
 
 def concatenate(parts: Sequence[Lazy], axis: int) -> Lazy:
+    return joined(axis, *parts)
+
+
+@derivable.step
+def joined(axis: int, *parts: Lazy) -> Lazy:
     rest = {(*part.shape[:axis], part.ndim, *part.shape[axis + 1 :]) for part in parts}
     if len(rest) > 1:
         shapes = ", ".join(str(part.shape) for part in parts)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sparsum.lazy import derivable
 from sparsum.lazy.base import Constant, Lazy
 from sparsum.lazy.elementwise import Everywhere, Refilled, apply, cast, made, where
 from sparsum.lazy.reductions import count_absent, reduce
@@ -46,12 +47,13 @@ def quotient(total: Lazy, count: Lazy) -> Lazy:
     return where(is_empty, number(np.nan), result) if total.is_sparse and count.args else result
 
 
+@derivable.step
 def variance(x: Lazy, axes: Sequence[int], correction: float, skip_nan: bool) -> Lazy:
     """Two passes. Stored entries are centred one by one, so that a large mean cannot cancel, and
     the absent ones all at once."""
-    centre = mean(x, axes, skip_nan)
+    wide, centre = widened(x), mean(x, axes, skip_nan)
     centre = centre if isinstance(centre, Constant) else centre.evaluated()
-    wide, centres = widened(x), with_new_axes(centre, axes)
+    centres = with_new_axes(centre, axes)
     if x.is_sparse:
         everywhere = Everywhere(centres) if centres.is_sparse else centres
         deviations = made(

@@ -7,7 +7,6 @@ a pattern is a whole sum less a sum on it, and those two are then taken without 
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
 from itertools import combinations, product
 
 import numpy as np
@@ -22,7 +21,16 @@ from sparsum.lazy.background import (
     with_rank,
 )
 from sparsum.lazy.base import Constant, Lazy, Shape, View, view, without_axes
-from sparsum.lazy.elementwise import Everywhere, Pattern, apply, cast, factors_of, product_of, where
+from sparsum.lazy.elementwise import (
+    Everywhere,
+    Pattern,
+    apply,
+    cast,
+    factors_of,
+    product_of,
+    sum_of,
+    where,
+)
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import broadcast_to
 from sparsum.scalar.dtypes import FLOAT64
@@ -58,7 +66,7 @@ def total(value: Lazy, axes: Sequence[int]) -> Lazy | None:
     except _TooLarge:
         return None
     kept = tuple(size for axis, size in enumerate(value.shape) if axis not in axes)
-    result = cast(reduce(partial(apply, np.add), terms), value.dtype)
+    result = cast(sum_of(terms), value.dtype)
     return broadcast_to(Everywhere(result) if result.is_sparse else result, kept)
 
 

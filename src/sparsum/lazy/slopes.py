@@ -35,6 +35,11 @@ def _same(g: Any, *_: Any) -> Any:
     return g
 
 
+def _over(g: Any, b: Any) -> Any:
+    """A factor, unlike a divisor, can move out of the sum that undoes its broadcast."""
+    return g * (1 / b) if 1 < b.value.size < g.value.size else g / b
+
+
 def _picked(g: Any, y: Any, mine: Any, other: Any) -> Any:
     """A tie shares alike."""
     return g * (mine == y) - g * (mine == other) / 2
@@ -46,12 +51,13 @@ def _either(slope: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
-# For each argument, its share of the pull `g` on the result `y`.
+# For each argument, its share of the pull `g` on the result `y`. Where `g` is a factor, a large
+# product in it need not be built.
 SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
     "add": (_same, _same),
-    "subtract": (_same, lambda g, y, a, b: -g),
+    "subtract": (_same, lambda g, y, a, b: g * -1),
     "multiply": _either(lambda g, y, a, b: g * b),
-    "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g * y) / b),
+    "divide": (lambda g, y, a, b: _over(g, b), lambda g, y, a, b: _over(g * y, -b)),
     "power": (
         lambda g, y, a, b: g * (b * a ** (b - (b != 0))),
         lambda g, y, a, b: g * y * np.log(a + (a == 0)),
@@ -67,7 +73,7 @@ SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
     "copysign": (lambda g, y, a, b: g * np.sign(a) * np.sign(y), _flat),
     "positive": (_same,),
     "conjugate": (_same,),
-    "negative": (lambda g, y, x: -g,),
+    "negative": (lambda g, y, x: g * -1,),
     "square": (lambda g, y, x: g * (2 * x),),
     "sqrt": (lambda g, y, x: g / (2 * y),),
     "cbrt": (lambda g, y, x: g / (3 * y * y),),

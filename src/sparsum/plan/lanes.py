@@ -14,7 +14,8 @@ _MOST_REGISTERS = 4
 _MOST_LANES = 64
 _GATHER_LANES, _STREAM_LANES = 4, 8
 _LONG_FIBER = 14
-_CACHE_BYTES = 1 << 20
+_CACHE_BYTES, _LINE_BYTES = 1 << 20, 64
+_REREADS = 16
 
 # Branch prediction learns the fibers of a small operand, and short ones are then quicker scalar.
 SMALL_OPERAND, _SHORT_FIBER = 1 << 16, 8
@@ -62,6 +63,24 @@ def _scattered_fibers(problem: Problem, nest: Nest) -> tuple[Access, ...]:
         and nest.level(access, 0).full
         and nest.traits(access, 1).flat
         and problem.operands[access.operand].counts[-1] * 12 > _CACHE_BYTES
+    )
+
+
+def reread_operands(nest: Nest, extents: Mapping[Index, int], entries: int) -> frozenset[int]:
+    """The matrices whose rows are whole cache lines, each picked often by a sparse coordinate."""
+    wide = {loop.index for loop, _, _ in nest.sites if loop.lanes > 1}
+    picked = {
+        loop.index for loop, node, bound in nest.sites[1:] if nest.driver(loop.index, node, bound)
+    }
+    return frozenset(
+        access.operand
+        for access in nest.value.accesses
+        if access not in nest.sparse and len(access.indices) == 2
+        for row, column in [access.indices]
+        if row in picked
+        and column in wide
+        and extents[column] * access.dtype.itemsize % _LINE_BYTES == 0
+        and entries >= max(SMALL_OPERAND, _REREADS * extents[row])
     )
 
 

@@ -12,8 +12,8 @@ from sparsum.plan.steps import Plan, Settle, Step
 from sparsum.scalar.dtypes import INT64
 from sparsum.schedule.nest import Nest, Sort
 
-# With more entries than this, a scatter misses the cache unless they are grouped first.
-_IN_CACHE = 1 << 21
+# With more entries and more rows than these, a scatter misses the cache unless they are grouped.
+_IN_CACHE, _OPEN_ROWS = 1 << 21, 1 << 17
 
 
 def canonicalize(problem: Problem, source: SparseType) -> Plan:
@@ -22,7 +22,9 @@ def canonicalize(problem: Problem, source: SparseType) -> Plan:
     in_order = source.format.is_plain and source.format.map == problem.format.map
     listed = list_for(problem)
     if in_order and len(indices) == 2 and problem.affordable(indices[problem.format.order[0]]):
-        if problem.entries < _IN_CACHE or source.format != listed.format or source.uniform:
+        rows = problem.size(indices[problem.format.order[0]])
+        in_cache = problem.entries < _IN_CACHE or rows <= _OPEN_ROWS
+        if in_cache or source.format != listed.format or source.uniform:
             return _count_sort(problem, source)
         return (*_steps(Sort(source, listed)), *_count_sort(problem, listed))
     if source.format == listed.format and not source.uniform:

@@ -59,6 +59,19 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
     return run_sparse
 
 
+def with_aligned(run: Runner, numbers: frozenset[int]) -> Runner:
+    """NumPy's arrays start inside a cache line, so many loads of a row would straddle two."""
+
+    def aligned(data: Data) -> Data:
+        if type(data) is not np.ndarray or not data.flags.c_contiguous:
+            return data
+        return recycle.aligned(data) if data.nbytes in recycle.SIZES else data
+
+    return lambda *operands: run(
+        *(aligned(o) if n in numbers else o for n, o in enumerate(operands))
+    )
+
+
 def sort(kernel: Executable, job: Sort, purpose: str) -> Runner:
     def run(source: Storage) -> Result:
         *coordinates, values = kernel(source.arguments, purpose)

@@ -53,6 +53,15 @@ def empty(shape: int | tuple[int, ...], dtype: DType, size: int) -> Array:
         return np.ndarray(shape, dtype, block.memory, block.start)
 
 
+def aligned(array: Array) -> Array:
+    """The array, or a copy of it, starting at a cache line."""
+    if array.ctypes.data % _LINE_BYTES == 0:
+        return array
+    copy = empty(array.shape, array.dtype, array.nbytes)
+    copy[...] = array
+    return copy
+
+
 def forget() -> None:
     """Frees the idle blocks."""
     with _lock:
