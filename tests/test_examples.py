@@ -13,7 +13,15 @@ import scipy.sparse
 import sparsum as ss
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-PROGRAMS = ["graphs", "single_cell", "neighbours", "attention", "cp_als", "finite_elements", "pruned_layer"]
+PROGRAMS = [
+    "graphs",
+    "single_cell",
+    "neighbours",
+    "attention",
+    "cp_als",
+    "finite_elements",
+    "pruned_layer",
+]
 
 
 def written(program, folder):

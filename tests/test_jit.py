@@ -605,3 +605,14 @@ def test_a_scalar_whose_value_matters_is_looked_at_each_time(function):
 def test_a_product_with_two_readers_is_computed_once():
     a = ss.asarray(np.eye(3) + 1, format="csr")
     assert ss.jit(solver_step).explain(a, np.ones(3), 0.5).count("float64 csr") == 1
+
+
+def test_a_long_loop_can_be_traced():
+    def power_method(a, x):
+        for _ in range(400):
+            x = a @ x
+            x = x / x.sum()
+        return x
+
+    a, x = np.eye(3) + np.arange(3), np.ones(3)
+    np.testing.assert_allclose(ss.jit(power_method)(csr(a), x), power_method(a, x))

@@ -12,7 +12,8 @@ from sparsum.array.jit import Jitted
 from sparsum.array.tensor import Tensor, data_of, expression_of
 from sparsum.eager import foreign
 from sparsum.errors import UnsupportedTypeError
-from sparsum.lazy.stored import owned
+from sparsum.lazy.elementwise import Elementwise
+from sparsum.lazy.stored import Stored
 
 
 def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
@@ -25,7 +26,9 @@ def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
     def single(*args: Any) -> Tensor:
         if isinstance(result := fn(*args), tuple | list | dict | None):
             raise UnsupportedTypeError("a function for torch must return one tensor")
-        return Tensor(owned(expression_of(result)))
+        value = expression_of(result)
+        is_fresh = isinstance(value, Stored | Elementwise) and value.does_work
+        return Tensor(value) if is_fresh else Tensor(value) * value.dtype.type(1)
 
     forward = Jitted(single, None, like=fn)
 

@@ -41,6 +41,7 @@ def settle(
 ) -> Result:
     lazy.stand_alone()
     if any(isinstance(operand, Tensor) and operand.is_traced for operand in operands):
+        lazy = lazy.shallow()
         if out is not None:
             return assign(out, Tensor(lazy), "same_kind")
         is_view = len(operands) == 1 and (

@@ -30,6 +30,7 @@ Indices: TypeAlias = tuple[Index, ...]
 
 # Past this many operations an expression is computed, so that reuse cannot blow a kernel up.
 _HEAVIEST = 200
+_DEEPEST = 48
 # The effort, in plain operations, of storing an entry and reading it again.
 COSTLY = 8
 
@@ -73,6 +74,7 @@ class Lazy:
             for arg in self.args
         )
         self.read: int = sum(min(arg.read, arg.size) for arg in self.args)
+        self.depth: int = 1 + max((arg.depth for arg in self.args), default=0)
         self.readers = 0
         for arg in {*self.args}:
             arg.readers += self.reads_values
@@ -96,9 +98,7 @@ class Lazy:
         """
         # A narrow type is rounded only when it is stored.
         narrow = isinstance(as_element(self.dtype), ElementType)
-        apart = self.weight > _HEAVIEST or (
-            self.readers > 1 and not kernel.schedule and self.is_worth_keeping
-        )
+        apart = self.weight > _HEAVIEST or (not kernel.schedule and self.is_worth_keeping)
         if self._leaf or narrow or apart or not self.fuses(kernel, as_factor):
             return self.evaluated().inline(kernel, indices, as_factor)
         return self.inline(kernel, indices, as_factor)
@@ -115,19 +115,29 @@ class Lazy:
 
     @property
     def is_worth_keeping(self) -> bool:
-        """Whether several readers do better to share it: it is costly, and no larger than the
-        tensors that it is made from."""
-        return self.is_sparse and (self._effort_per_entry() or 0) >= COSTLY
+        """Whether computing it again for each reader would cost more than storing it."""
+        return self.readers > 1 and (self.effort_per_entry() or 0) * (self.readers - 1) >= COSTLY
 
-    def _effort_per_entry(self) -> int | None:
-        """None if it may have more entries than its operands."""
+    def effort_per_entry(self) -> int | None:
+        """None if it may be larger than the tensors that it is made from."""
         if not self.args:
             return 0
-        sparse = [arg for arg in self.args if arg.is_sparse]
-        if not (self.is_entrywise and sparse) or any(arg.shape != self.shape for arg in sparse):
+        alike = [arg for arg in self.args if arg.is_sparse == self.is_sparse]
+        if self.is_sparse:
+            fits = all(arg.shape == self.shape for arg in alike)
+            efforts = [arg.effort_per_entry() for arg in alike if fits and self.is_entrywise]
+            known = efforts and None not in efforts
+            return self.effort + sum(filter(None, efforts)) if known else None
+        if self.has_sparse or self.size > self.read:
             return None
-        efforts = [arg._effort_per_entry() for arg in sparse]
-        return None if None in efforts else self.effort + sum(filter(None, efforts))
+        return self.effort + sum(a.effort_per_entry() or 0 for a in alike if a.size == self.size)
+
+    def shallow(self) -> Self:
+        """Computes the end of a long chain, such as a loop makes, before it outgrows the stack."""
+        if self.depth > _DEEPEST and self.size <= self.read and not self.has_sparse:
+            with derivable.unseen():
+                self.evaluated()
+        return self
 
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         return True
@@ -154,7 +164,7 @@ class Lazy:
             with derivable.unseen():
                 self._leaf = Leaf(self.compute(), self.fill)
             # Temporaries that nothing else needs are freed here, for reuse.
-            self.args, self.weight = (), 1
+            self.args, self.weight, self.depth = (), 1, 1
         return self._leaf
 
     def stand_alone(self) -> None:

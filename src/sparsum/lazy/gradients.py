@@ -25,7 +25,6 @@ from sparsum.lazy.derivable import History, Step
 from sparsum.lazy.elementwise import Pattern, apply, cast, sampled, sum_of, where
 from sparsum.lazy.reductions import reduce
 from sparsum.lazy.slopes import SLOPES, Term
-from sparsum.lazy.stored import owned
 from sparsum.lazy.structure import broadcast_to, with_new_axes
 from sparsum.scalar.dtypes import Array
 
@@ -44,8 +43,8 @@ def gradients(history: History, result: Lazy, seed: Lazy, sources: Sequence[Lazy
             for number, arg in enumerate(step.args):
                 if history.varies(arg) and (share := _RULES[step.function](pull, number, step)):
                     share = cast(_summed_to(share, step, arg), arg.dtype)
-                    pulls.setdefault(id(arg), []).append(share)
-    return [owned(_like(source, pulls.get(id(source), []))) for source in sources]
+                    pulls.setdefault(id(arg), []).append(share.shallow())
+    return [_like(source, pulls.get(id(source), [])) for source in sources]
 
 
 def _gathered(shares: list[Lazy], value: Lazy) -> list[Lazy]:
@@ -180,7 +179,8 @@ def _of_variance(pull: Lazy, _: int, step: Step) -> Lazy:
     freedom = along(moments.count(x, axes, skip_nan)) - correction
     deviation = (Term(x) - along(moments.mean(x, axes, skip_nan))).value
     deviation = moments.replacing_nan(deviation, 0, of=x) if skip_nan else deviation
-    return (Term(deviation) * (2 * along(pull) / freedom)).value
+    share: Term = Term(deviation) * (2 * along(pull) / freedom)
+    return share.value
 
 
 def _of_reduce(pull: Lazy, _: int, step: Step) -> Lazy:

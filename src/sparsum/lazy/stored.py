@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
-
 from sparsum.eager.operands import Content
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import Node
-from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, Shape, View
+from sparsum.lazy.base import COSTLY, Indices, Kernel, Lazy, Leaf, Shape, View
 from sparsum.lazy.elementwise import (
-    Elementwise,
-    apply,
     everywhere,
     factors_of,
 )
@@ -47,9 +43,8 @@ class Stored(Lazy):
         other.read = other.size if self.over_sparse and not self.is_sparse else other.read
         return other
 
-    @property
-    def is_worth_keeping(self) -> bool:
-        return self.over_sparse and not self.is_sparse
+    def effort_per_entry(self) -> int | None:
+        return COSTLY if self.over_sparse and not self.is_sparse else super().effort_per_entry()
 
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         if not self.args[0].size or not self.op.reorderable:
@@ -102,13 +97,6 @@ class Stored(Lazy):
     def compute(self, format: Format | None = None) -> Content:
         kernel = Kernel(self, self.args[0])
         return kernel.run(self.inline(kernel, kernel.indices, True), format, self.op)
-
-
-def owned(value: Lazy) -> Lazy:
-    """`value`, with elements in memory that nothing else will hold."""
-    is_fresh = isinstance(value, Stored | Elementwise) and value.does_work and not value.readers
-    value.readers += 1
-    return value if is_fresh else apply(np.multiply, value, Constant(value.dtype.type(1)))
 
 
 def _first_axis(value: Lazy) -> int | None:
