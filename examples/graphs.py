@@ -37,8 +37,7 @@ def bfs(A, source):
 @ss.jit
 def relax(A, changed, distances):
     reached = (changed[:, None] + A.with_fill(np.inf)).min(axis=0)
-    better = np.where(reached.pattern() & (reached < distances), reached, np.inf).prune()
-    return better, np.minimum(distances, better)
+    return np.where(reached < distances, reached, np.inf), np.minimum(distances, reached)
 
 
 def shortest_paths(A, source):
@@ -46,7 +45,8 @@ def shortest_paths(A, source):
     changed = ss.from_coords([[source]], [0.0], A.shape[:1], fill_value=np.inf)
     distances = changed.to_numpy()
     while changed.nnz:
-        changed, distances = relax(A, changed, distances)
+        better, distances = relax(A, changed, distances)
+        changed = ss.asarray(better, format="csf", fill_value=np.inf)
     return distances
 
 
