@@ -42,6 +42,8 @@ def tune(t: Any, fn: Callable[..., Any] | None = None, *args: Any) -> Tensor:
             memory.ensure_room(given.shape[-1] * given.dtype.itemsize, "a vector to tune with")
             args = (np.ones(given.shape[-1], given.dtype),)
         facts, candidates = shortlist.survey(data)
+        if fn is None:  # Columns are for products with the transpose.
+            candidates = [c for c in candidates if c.format.order[0] == 0 or given.ndim != 2]
         best, trials = _race(given, data, candidates, lambda t: (fn or np.matmul)(t, *args))
         report = "\n".join([*facts, "", *_table(trials, best)])
     tuned = Tensor(best._data, best._dense_format, best._fill)
