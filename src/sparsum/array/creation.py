@@ -14,6 +14,7 @@ from sparsum.array.linalg import diagonal_along
 from sparsum.array.manipulation import broadcast_arrays, reshape
 from sparsum.array.methods import as_numpy, implements
 from sparsum.array.numpy_like import own_errors, whole_numbers
+from sparsum.array.repeats import replayed
 from sparsum.array.results import compute
 from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.eager import devices, entries, importing, operations, rows
@@ -86,7 +87,7 @@ def _like(name: str, value: int) -> Any:
     ) -> Tensor:
         return full_like(x, value, dtype, shape=shape, format=format, device=device)
 
-    return as_numpy(name, function)
+    return as_numpy(name, replayed(function))
 
 
 zeros_like, ones_like = _like("zeros_like", 0), _like("ones_like", 1)

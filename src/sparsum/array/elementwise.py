@@ -7,6 +7,7 @@ import numpy as np
 
 from sparsum.array.functions import asarray
 from sparsum.array.methods import implements
+from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import Result, Tensor, as_fill
 from sparsum.array.ufuncs import in_numpy
@@ -24,6 +25,7 @@ def on_values(function: Callable[..., Any], *operands: Any) -> Result:
 
 
 @implements("pattern")
+@replayed
 def pattern(x: Any, /) -> Result:
     """True where an entry is stored."""
     return compute(structure.pattern, [x])
@@ -37,6 +39,7 @@ def with_fill(x: Any, /, value: Any) -> Result:
 
 
 @implements("prune")
+@replayed
 def prune(x: Any, /) -> Result:
     """The tensor without the entries that equal its fill."""
     return compute(selecting.pruned, [x])
@@ -60,6 +63,7 @@ def astype(x: Any, dtype: ElementLike, /, *, copy: bool = True, device: Any = No
 
 
 @implements()
+@replayed
 def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, **bounds: Any) -> Result:
     """As `numpy.clip`."""
     given = {np.maximum: bounds.pop("a_min", min), np.minimum: bounds.pop("a_max", max)}
@@ -111,6 +115,7 @@ def angle(x: Any, /, deg: bool = False) -> Result:
 
 
 @implements(np.round, np.around)
+@replayed
 def round(x: Any, /, decimals: int = 0, out: Any = None) -> Result:
     """As `numpy.round`."""
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import (
     Result,
@@ -39,7 +40,7 @@ from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
 from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
-from sparsum.lazy import reductions, structure
+from sparsum.lazy import reductions, structure, tape
 from sparsum.lazy.base import Lazy, same_value
 from sparsum.lazy.elementwise import cast
 
@@ -139,6 +140,7 @@ def from_buffers(
     return wrap(content, format, as_fill(fill_value, content.dtype))
 
 
+@replayed
 def full(
     shape: int | Sequence[int],
     fill_value: Any,
@@ -156,7 +158,9 @@ def full(
     element = as_element(importing.dense_array(fill_value).dtype if dtype is None else dtype)
     format, fill = format.for_rank(len(shape)), as_fill(fill_value, element)
     if format.holds_any_pattern:
-        return on_device(Tensor(entries.empty(shape, element, format), fill=fill), device)
+        return on_device(
+            Tensor(tape.constant(entries.empty(shape, element, format)), fill=fill), device
+        )
     return on_device(Tensor(entries.empty(shape, element), fill=fill).asformat(format), device)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from sparsum.array.manipulation import flat
 from sparsum.array.methods import implements
 from sparsum.array.numpy_like import axis_of
+from sparsum.array.repeats import replayed
 from sparsum.array.results import assign, compute, lazies_of, settle
 from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.eager import scipy_arrays
@@ -32,6 +33,11 @@ def getitem(x: Any, key: Any) -> Result:
         found = indexing.at_once(lazy := lazy_of(x), key)
         if found is not None:
             return Tensor(found, fill=lazy.fill)
+    return _subscript(x, key)
+
+
+@replayed
+def _subscript(x: Any, key: Any) -> Result:
     return compute(lambda x: indexing.subscript(x, _key(key)), [x])
 
 

@@ -13,6 +13,7 @@ from sparsum.array.functions import einsum
 from sparsum.array.manipulation import matrix_transpose
 from sparsum.array.methods import implements
 from sparsum.array.numpy_like import Axes, axes_of, axis_of, whole_numbers
+from sparsum.array.repeats import replayed
 from sparsum.array.results import compute
 from sparsum.array.tensor import Result
 from sparsum.array.ufuncs import array_ufunc, matmul
@@ -73,6 +74,7 @@ def outer(a: Any, b: Any, /) -> Result:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
+@replayed
 def vecdot(a: Any, b: Any, /, *, axis: int = -1) -> Result:
     """As `numpy.vecdot`."""
 
@@ -107,17 +109,20 @@ def _diagonal(x: Lazy, offset: int, axis1: int, axis2: int) -> Lazy:
 
 
 @implements(np.diagonal)
+@replayed
 def diagonal_along(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Result:
     """As `numpy.diagonal`."""
     return compute(lambda x: _diagonal(x, offset, axis1, axis2), [x])
 
 
 @implements("diagonal")
+@replayed
 def dense_diagonal(x: Any, offset: int, axis1: int, axis2: int) -> Result:
     return compute(lambda x: _diagonal(x, offset, axis1, axis2), [x], format=DENSE)
 
 
 @implements(np.trace)
+@replayed
 def trace_along(
     x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
 ) -> Result:
@@ -210,18 +215,21 @@ def _norm(of: Any, x: Any, axis: Axes, keepdims: bool, ord: Any) -> Result:
 
 
 @implements(np.linalg.vector_norm)
+@replayed
 def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Result:
     """As `numpy.linalg.vector_norm`."""
     return _norm(_vector_norm, x, axis, keepdims, ord)
 
 
 @implements(np.linalg.matrix_norm)
+@replayed
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Result:
     """As `numpy.linalg.matrix_norm`. Norms from singular values are for dense tensors only."""
     return _norm(_matrix_norm, x, (-2, -1), keepdims, ord)
 
 
 @implements(np.linalg.norm)
+@replayed
 def norm(x: Any, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Result:
     """As `numpy.linalg.norm`."""
     count = len(axes_of(axis, np.ndim(x)))

@@ -9,6 +9,7 @@ import numpy as np
 from sparsum.array.functions import broadcast_to
 from sparsum.array.methods import implements
 from sparsum.array.numpy_like import Axes, axes_of, axis_of, own_errors, whole_numbers
+from sparsum.array.repeats import replayed
 from sparsum.array.results import compute
 from sparsum.array.tensor import Result, as_fill, lazy_of
 from sparsum.eager import importing, subscripts
@@ -22,6 +23,7 @@ _FEW_COPIES = 64  # So many are joined sooner than their entries could be listed
 
 
 @implements()
+@replayed
 def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Result:
     """As `numpy.reshape`. Tensors are values, so `copy` changes nothing."""
     if order not in ("C", "F"):
@@ -59,6 +61,7 @@ def ravel(x: Any, /, order: str = "C") -> Result:
 
 
 @implements()
+@replayed
 def squeeze(x: Any, /, axis: Axes = None) -> Result:
     """As `numpy.squeeze`."""
 
@@ -72,6 +75,7 @@ def squeeze(x: Any, /, axis: Axes = None) -> Result:
 
 
 @implements()
+@replayed
 def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Result:
     """As `numpy.expand_dims`."""
     return compute(lambda x: with_new_axes(x, axes_of(axis, x.ndim + np.size(axis))), [x])
@@ -113,6 +117,7 @@ def matrix_transpose(x: Any, /) -> Result:
 
 
 @implements()
+@replayed
 def flip(x: Any, /, axis: Axes = None) -> Result:
     """As `numpy.flip`."""
 
@@ -153,6 +158,7 @@ def _at_least(x: Lazy, ndim: int) -> Lazy:
 
 
 @implements()
+@replayed
 def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Result:
     """As `numpy.concatenate`. The result is sparse if any part is, with the largest one's fill."""
     if axis is None:
@@ -161,6 +167,7 @@ def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> R
 
 
 @implements()
+@replayed
 def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Result:
     """As `numpy.stack`."""
 
@@ -174,12 +181,14 @@ def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Result:
 
 
 @implements()
+@replayed
 def vstack(arrays: Any, /, *, dtype: Any = None) -> Result:
     """As `numpy.vstack`."""
     return _joined(lambda parts: _concatenated([_at_least(p, 2) for p in parts], 0), arrays, dtype)
 
 
 @implements()
+@replayed
 def hstack(arrays: Any, /, *, dtype: Any = None) -> Result:
     """As `numpy.hstack`."""
 
@@ -213,6 +222,7 @@ def split(x: Any, /, indices_or_sections: Any, axis: int = 0) -> list[Result]:
 
 
 @implements()
+@replayed
 def roll(x: Any, /, shift: Any, axis: Axes = None) -> Result:
     """As `numpy.roll`."""
 
@@ -250,6 +260,7 @@ def _repeated(x: Lazy, axis: int, times: int, each: bool) -> Lazy:
 
 
 @implements()
+@replayed
 def tile(x: Any, /, reps: Any) -> Result:
     """As `numpy.tile`."""
     counts = whole_numbers(reps, "repetitions")
@@ -323,12 +334,14 @@ def kron(a: Any, b: Any, /) -> Result:
 
 
 @implements()
+@replayed
 def tril(x: Any, /, k: int = 0) -> Result:
     """As `numpy.tril`. A sparse tensor loses its entries above the diagonal."""
     return compute(lambda lazy: structure.triangle(lazy, k, lower=True), [x])
 
 
 @implements()
+@replayed
 def triu(x: Any, /, k: int = 0) -> Result:
     """As `numpy.triu`."""
     return compute(lambda lazy: structure.triangle(lazy, k, lower=False), [x])

@@ -8,6 +8,7 @@ from sparsum.array.elementwise import on_values
 from sparsum.array.manipulation import flat
 from sparsum.array.methods import implements
 from sparsum.array.numpy_like import axis_of
+from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.errors import ArgumentError
@@ -39,6 +40,7 @@ def _dense(array: Any, x: Any) -> Result:
 
 
 @implements()
+@replayed
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Result:
     """As `numpy.where`."""
     if (x is None) != (y is None):
@@ -69,6 +71,7 @@ def _along(x: Lazy, axis: int | None) -> tuple[Lazy, int]:
 
 
 @implements()
+@replayed
 def sort(
     x: Any,
     /,

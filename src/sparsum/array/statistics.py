@@ -8,6 +8,7 @@ import numpy as np
 from sparsum.array import numpy_like
 from sparsum.array.methods import as_numpy, implements
 from sparsum.array.numpy_like import Axes, axes_of, axis_of, inexact_type, own_errors, real_type
+from sparsum.array.repeats import replayed
 from sparsum.array.results import assign, compute, deliver
 from sparsum.array.tensor import Result, Tensor, are_plain, data_of, lazy_of
 from sparsum.eager import arithmetic, entries
@@ -54,6 +55,7 @@ def _is_splat(content: Content) -> bool:
 
 
 @implements()
+@replayed
 def prod(
     x: Any,
     /,
@@ -70,6 +72,7 @@ def prod(
 
 
 @implements()
+@replayed
 def mean(
     x: Any,
     /,
@@ -90,7 +93,7 @@ def _reduction(name: str, ufunc: np.ufunc) -> Callable[..., Result]:
             lambda x: numpy_like.reduce(ufunc, x, axis, None, keepdims, initial), [x], out
         )
 
-    return as_numpy(name, function)
+    return as_numpy(name, replayed(function))
 
 
 def _position(name: str, ufunc: np.ufunc) -> Callable[..., Result]:
@@ -99,7 +102,7 @@ def _position(name: str, ufunc: np.ufunc) -> Callable[..., Result]:
     ) -> Result:
         return compute(lambda x: numpy_like.position(ufunc, x, axis, keepdims), [x], out)
 
-    return as_numpy(name, function)
+    return as_numpy(name, replayed(function))
 
 
 min = implements(np.amin)(_reduction("min", np.minimum))
@@ -109,6 +112,7 @@ argmin, argmax = _position("argmin", np.minimum), _position("argmax", np.maximum
 
 
 @implements()
+@replayed
 def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Result:
     """As `numpy.count_nonzero`."""
     return compute(lambda x: numpy_like.reduce(np.add, cast(x, BOOL), axis, None, keepdims), [x])
@@ -150,7 +154,7 @@ def _spread(name: str) -> Callable[..., Result]:
 
         return _over(reduction, x, axis, out, keepdims)
 
-    return as_numpy(name, function)
+    return as_numpy(name, replayed(function))
 
 
 var, std, nanvar, nanstd = map(_spread, ("var", "std", "nanvar", "nanstd"))
@@ -173,14 +177,14 @@ def _skipping_nan(name: str, ufunc: np.ufunc | None) -> Callable[..., Result]:
 
         return _over(reduction, x, axis, out, keepdims)
 
-    return as_numpy(name, function)
+    return as_numpy(name, replayed(function))
 
 
 def _extreme(name: str, ufunc: np.ufunc) -> Callable[..., Result]:
     def function(x: Any, /, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Result:
         return _over(lambda x, axes: moments.extreme(ufunc, x, axes), x, axis, out, keepdims)
 
-    return as_numpy(name, function)
+    return as_numpy(name, replayed(function))
 
 
 nansum, nanprod = _skipping_nan("nansum", np.add), _skipping_nan("nanprod", np.multiply)
@@ -217,6 +221,7 @@ cumprod, cumulative_prod = map(_running, ("cumprod", "cumulative_prod"))
 
 
 @implements()
+@replayed
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Result:
     """As `numpy.diff`."""
     if n < 0:

@@ -265,6 +265,7 @@ class Tensor(Methods):
                 "a sparse tensor is never made dense implicitly: call to_numpy(); or, to combine "
                 "it with a SciPy array, pass that through sparsum.asarray()"
             )
+        tape.spoil()
         view = buffers.read_only(conversions.dense(self._stored, self.dtype))
         return np.array(view, dtype=dtype, copy=copy)
 

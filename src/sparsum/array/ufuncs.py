@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from sparsum.array import numpy_like
 from sparsum.array.methods import implements
+from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver, lazies_of, settle
 from sparsum.array.tensor import Result, Tensor, are_plain, data_of
 from sparsum.eager import (
@@ -178,6 +179,11 @@ def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
         return direct if out is None else deliver(direct, (), out)
     if out is None and (small := _on_values(ufunc, operands)) is not None:
         return small
+    return _applied(ufunc, out, *operands)
+
+
+@partial(replayed, arrays=True)
+def _applied(ufunc: np.ufunc, out: Any, *operands: Any) -> Result:
     lazies = lazies_of(operands, elementwise=True)
     result = elementwise.apply(ufunc, *lazies)
     # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.

@@ -1,14 +1,13 @@
 """Operations that rearrange or select elements, and conversions that respect a fill."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from sparsum.eager import conversions, dispatch, entries, operations, rows, values
-from sparsum.eager.operands import Content, broadcast, is_sparse
+from sparsum.eager.operands import Content, broadcast, element_of, is_sparse
 from sparsum.elements.element import Element
 from sparsum.elements.registry import as_element
 from sparsum.errors import ShapeError
@@ -83,7 +82,17 @@ class Strided(Lazy):
         ):
             return super().compute(format)
         picked = range(start, start + step * self.shape[axis], step)
-        return tape.call(partial(rows.take, axis=axis, picked=picked), content)
+        own, element = conversions.format_of(content), element_of(content)
+        # On a replay, an earlier step may have found too few entries for this format.
+        return tape.call(
+            lambda given: rows.take(_stored_as(given, own, element), axis, picked), content
+        )
+
+
+def _stored_as(content: Content, format: Format, element: Element) -> Storage:
+    converted = conversions.convert(content, format, element)
+    assert isinstance(converted, Storage)
+    return converted
 
 
 @derivable.step

@@ -110,6 +110,10 @@ def constant(value: T) -> T:
     return value
 
 
+def is_recording() -> bool:
+    return _tape.get() is not None
+
+
 def spoil() -> None:
     if tape := _tape.get():
         tape.spoiled = True
