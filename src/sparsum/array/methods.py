@@ -54,6 +54,17 @@ def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
     return method
 
 
+def _in_place(name: str) -> Callable[..., Any]:
+    """Where NumPy gives a scalar, here is a tensor without dimensions. After `total = best`, as
+    with a scalar, `total += x` must leave `best` alone."""
+    general = getattr(NDArrayOperatorsMixin, f"__i{name}__")
+
+    def method(self: Any, other: Any) -> Any:
+        return general(self, other) if self.ndim or self.is_traced else NotImplemented
+
+    return method
+
+
 class Methods(NDArrayOperatorsMixin, ScipyMethods):
     __slots__ = ()
 
@@ -67,6 +78,10 @@ class Methods(NDArrayOperatorsMixin, ScipyMethods):
         return _functions[np.ndarray.__array_function__](function, types, args, options)
 
     __add__, __sub__, __mul__ = map(_operator, (np.add, np.subtract, np.multiply))
+    __iadd__, __isub__, __imul__, __ipow__ = map(_in_place, ("add", "sub", "mul", "pow"))
+    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, ("truediv", "floordiv", "mod"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("and", "or", "xor"))
+    __ilshift__, __irshift__ = map(_in_place, ("lshift", "rshift"))
     __getitem__, __setitem__ = map(_method, (operator.getitem, operator.setitem))
 
     # With these, SciPy's solvers take a matrix for a linear operator.
@@ -88,6 +103,14 @@ class Methods(NDArrayOperatorsMixin, ScipyMethods):
         return _functions[np.conjugate](self)
 
     conjugate = conj
+
+    def sort(self: Any, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
+        """Sorts in place."""
+        self[...] = _functions[np.sort](self, axis)
+
+    def fill(self: Any, value: Any) -> None:
+        """Sets every element."""
+        self[...] = value
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
         """As `sparsum.reshape`. The sizes may be separate arguments."""

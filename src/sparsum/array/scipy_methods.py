@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sparsum.errors import AttributeMissingError, ShapeError
 from sparsum.scalar.dtypes import Array
+
+_WRITERS = (np.copyto, np.put, np.putmask, np.place)
 
 
 def _converter(format: str) -> Any:
@@ -30,29 +33,48 @@ def _ufunc(ufunc: np.ufunc) -> Any:
 class Values(np.ndarray[Any, Any]):
     """What `Tensor.data` gives: a copy of the values, whose changes become the tensor's.
 
-    Tensors may share values, so no array can be let write to them. This one is read-only, but for
-    assignment and the in-place operators, after which the tensor takes a copy of it.
+    Tensors may share values, so no array can be let write to them. This one and its slices are
+    read-only, but for the ways of writing that are below, after which the tensor takes a copy.
     """
 
     owner: Any = None
+    whole: Values | None = None  # What this is a slice of.
 
-    def _change(self, change: Any) -> None:
-        tensor = self.owner and self.owner()
-        if tensor is None or tensor.data is not self:
-            change(self.view(np.ndarray))  # A part, or an old copy, is only read-only.
+    def _change(self, change: Callable[[Array], Any]) -> None:
+        whole = self if self.whole is None else self.whole
+        tensor = whole.owner and whole.owner()
+        if tensor is None or tensor.data is not whole:
+            change(self.view(np.ndarray))  # An old copy is only read-only.
             return
-        self.flags.writeable = True
+        whole.flags.writeable = self.flags.writeable = True
         try:
             change(self.view(np.ndarray))
         finally:
-            self.flags.writeable = False
-        tensor.data = self
+            whole.flags.writeable = self.flags.writeable = False
+        tensor.data = whole
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._change(lambda array: array.__setitem__(key, value))
 
     def __getitem__(self, key: Any) -> Any:
-        return self.view(np.ndarray)[key]
+        if type(key) is not slice or self.flags.writeable:
+            return self.view(np.ndarray)[key]
+        part = super().__getitem__(key).view(Values)
+        part.whole = self if self.whole is None else self.whole
+        return part
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        writes = function in _WRITERS or (
+            function is np.nan_to_num and not options.get("copy", (*args, True)[1])
+        )
+        if not (writes and args and args[0] is self):
+            return super().__array_function__(function, types, args, options)
+        rest = [np.asarray(arg) if isinstance(arg, Values) else arg for arg in args[1:]]
+        self._change(lambda array: function(array, *rest, **options))
+        return self if function is np.nan_to_num else None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         def plain(items: Any) -> tuple[Any, ...]:
@@ -90,9 +112,14 @@ class ScipyMethods:
         """The tensor as BSR."""
         return self.asformat("bsr({},{})".format(*blocksize or (1, 1)))
 
-    def toarray(self: Any, order: Any = None) -> Array:
-        """A new dense array."""
-        return np.asarray(self.to_numpy(), order=order)
+    def toarray(self: Any, order: Any = None, out: Array | None = None) -> Array:
+        """A new dense array, or `out`."""
+        if out is None:
+            return np.asarray(self.to_numpy(), order=order)
+        if out.shape != self.shape:
+            raise ShapeError(f"out has shape {out.shape}, but the tensor has {self.shape}")
+        np.copyto(out, self.to_numpy())
+        return out
 
     todense = toarray
 

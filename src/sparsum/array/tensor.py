@@ -66,7 +66,6 @@ class Tensor(Methods):
 
     __slots__ = ("__weakref__", "_data", "_dense_format", "_fill", "_report", "_shown", "_views")
     __array_priority__ = 100.0
-    __hash__ = None  # type: ignore[assignment]
 
     _report: str
 
@@ -109,6 +108,10 @@ class Tensor(Methods):
     @property
     def dtype(self) -> DType:
         return self._data.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     @property
     def element_type(self) -> Element:
@@ -307,8 +310,14 @@ class Tensor(Methods):
             raise UnsupportedTypeError("only one integer, without dimensions, can be an index")
         return int(self)
 
+    def __hash__(self) -> int:
+        """Without dimensions, a tensor stands for the number that NumPy would have given."""
+        if self.ndim or self.is_traced:
+            raise UnsupportedTypeError(f"a tensor of shape {self.shape} cannot be hashed")
+        return hash(self.item())
+
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self.item(), ndigits)
+        return self.round(ndigits or 0) if self.ndim else round(self.item(), ndigits)
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))

@@ -18,6 +18,7 @@ from sparsum.eager import (
     arithmetic,
     devices,
     dispatch,
+    foreign,
     operations,
     scipy_arrays,
     subscripts,
@@ -45,6 +46,10 @@ _SMALL = 1 << 16
 @implements(np.ufunc)
 def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if not all(map(_is_operand, inputs)):
+        if any(map(foreign.is_foreign, inputs)):  # Given its turn, it would fail less clearly.
+            raise UnsupportedTypeError(
+                "pass an array of PyTorch or pydata/sparse through sparsum.asarray() first"
+            )
         return NotImplemented
     (out, *others) = options.get("out") or (None,)
     given = options.keys() - {"out"}

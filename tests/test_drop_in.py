@@ -1,0 +1,58 @@
+"""Programs written for SciPy give the same values after `A = ss.asarray(A)`."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import sparsum as ss
+
+PROGRAMS = [
+    "best = A[0, 0]; total = best; total += 1; result = [float(best), float(total)]",
+    "total = A.argmax(); total /= 2; total += 0.25; result = total",
+    "result = len({A[0, 0], A[0, 0], *A.argmax(axis=1)})",
+    "A.data[A.indptr[1] : A.indptr[2]] *= 2; result = A",
+    "part = A.data[2:9]; part /= 2; part[1:][0] = 7; result = A",
+    "B = A.copy(); A.data.fill(1); result = A + B",
+    "A.data[0] = np.nan; np.nan_to_num(A.data, copy=False); result = A",
+    "A.data[0] = np.nan; result = np.nan_to_num(A.data).sum() + np.isnan(A.data).sum()",
+    "np.putmask(A.data, A.data > 0.5, 2); result = A",
+    "np.copyto(A.data, A.data[::-1]); result = A",
+    "result = A.sum(axis=1); result.sort()",
+    "result = A.sum(axis=1); result.fill(result.itemsize)",
+    "result = np.ones(A.shape); A.toarray(out=result)",
+    "result = round(A, 1)",
+]
+
+
+def matrix():
+    return scipy.sparse.random_array((6, 6), density=0.6, format="csr", rng=0)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_same_values_as_scipy(program):
+    scopes = [{"np": np, "A": A} for A in (matrix(), ss.asarray(matrix()))]
+    for scope in scopes:
+        exec(program, scope)
+    expected, found = (ss.asarray(scope["result"]).to_numpy() for scope in scopes)
+    np.testing.assert_allclose(found, expected)
+
+
+def test_a_slice_of_the_values_changes_no_other_tensor():
+    A = ss.asarray(matrix())
+    B, part = A.T, A.data[:3]
+    part *= 0
+    assert np.array_equal(B.T.to_numpy(), matrix().toarray())
+    A *= 2
+    with pytest.raises(ValueError, match="read-only"):
+        part += 1
+
+
+def test_only_a_number_can_be_hashed():
+    with pytest.raises(TypeError, match="hashed"):
+        hash(ss.asarray(matrix()))
+
+
+def test_a_pydata_operand_names_the_way_in():
+    other = pytest.importorskip("sparse").COO(matrix())
+    with pytest.raises(TypeError, match="asarray"):
+        ss.asarray(matrix()) @ other
