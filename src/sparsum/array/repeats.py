@@ -29,7 +29,7 @@ def replayed(function: Callable[P, T], arrays: bool = False) -> Callable[P, T]:
 
     @wraps(function)
     def call(*args: P.args, **options: P.kwargs) -> Any:
-        outline: list[Hashable] = [*options]
+        outline: list[Any] = [*options]
         leaves: list[Any] = []
         _sort_out((*args, *options.values()), outline, leaves)
         key, operands = key_of(leaves)
@@ -57,7 +57,7 @@ def replayed(function: Callable[P, T], arrays: bool = False) -> Callable[P, T]:
     return call
 
 
-def _sort_out(items: Iterable[Any], outline: list[Hashable], leaves: list[Any]) -> None:
+def _sort_out(items: Iterable[Any], outline: list[Any], leaves: list[Any]) -> None:
     """Parts the arguments into what `key_of` is to judge, and an outline of all the rest."""
     for item in items:
         kind = type(item)
