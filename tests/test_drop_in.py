@@ -56,3 +56,10 @@ def test_a_pydata_operand_names_the_way_in():
     other = pytest.importorskip("sparse").COO(matrix())
     with pytest.raises(TypeError, match="asarray"):
         ss.asarray(matrix()) @ other
+
+
+@pytest.mark.parametrize("k", [2**63 - 1, 2**70])
+def test_a_triangle_past_the_edge_is_everything(k):
+    A = ss.asarray(matrix())
+    assert np.array_equal(ss.tril(A, k), A)
+    assert np.array_equal(ss.triu(A, -k), A)

@@ -178,6 +178,7 @@ def numbers(start: int, count: int) -> Lazy:
 def triangle(arg: Lazy, diagonal: int, lower: bool) -> Lazy:
     if arg.ndim < 2:
         raise ShapeError("a triangle needs a tensor with at least two dimensions")
+    diagonal = min(max(diagonal, -arg.shape[-2]), arg.shape[-1])  # Or else a sum could wrap.
     edges, columns = numbers(diagonal, arg.shape[-2]), numbers(0, arg.shape[-1])
     inside = apply(np.less_equal if lower else np.greater_equal, columns, with_new_axes(edges, [1]))
     if arg.is_sparse and arg.fill == 0:
