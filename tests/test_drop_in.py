@@ -63,3 +63,8 @@ def test_a_triangle_past_the_edge_is_everything(k):
     A = ss.asarray(matrix())
     assert np.array_equal(ss.tril(A, k), A)
     assert np.array_equal(ss.triu(A, -k), A)
+
+
+def test_argmax_of_a_matrix_with_too_many_rows_to_list():
+    A = ss.from_coords([[0, 2**39], [0, 7]], [1.0, 2.0], (2**40, 2**10))
+    assert (A.argmax(), A.argmin()) == (2**49 + 7, 1)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from sparsum.eager import entries
+from sparsum.eager.conversions import count_entries
 from sparsum.eager.entries import Entries
 from sparsum.errors import ShapeError
 from sparsum.lazy import derivable, tape
 from sparsum.lazy.base import Constant, Lazy, Leaf
 from sparsum.lazy.elementwise import Filtered, apply, where
+from sparsum.lazy.joining import reshape
 from sparsum.lazy.reductions import reduce
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import (
@@ -45,6 +47,8 @@ def position(ufunc: np.ufunc, x: Lazy, axis: int | None) -> Lazy:
 def _flat_position(ufunc: np.ufunc, x: Lazy) -> Lazy:
     if x.ndim == 1:
         return position(ufunc, x, 0)
+    if not x.on_gpu and x.size < 2**63 and x.shape[0] > count_entries(x.evaluated().content):
+        return position(ufunc, reshape(x, (x.size,)), 0)  # The best of each row might not fit.
     first = position(ufunc, reduce(ufunc, x, range(1, x.ndim)), 0).scalar()
     within = position(ufunc, along(x, 0, int(first)), None).scalar()
     return Constant(np.int64(int(first) * math.prod(x.shape[1:]) + int(within)))
