@@ -68,3 +68,12 @@ def test_a_triangle_past_the_edge_is_everything(k):
 def test_argmax_of_a_matrix_with_too_many_rows_to_list():
     A = ss.from_coords([[0, 2**39], [0, 7]], [1.0, 2.0], (2**40, 2**10))
     assert (A.argmax(), A.argmin()) == (2**49 + 7, 1)
+
+
+@pytest.mark.parametrize("name", ["vstack", "hstack", "kron", "tril", "triu"])
+def test_constructors_take_a_format_as_in_scipy(name):
+    S = matrix()
+    args = [[S, S]] if name.endswith("stack") else [S, S] if name == "kron" else [S, 1]
+    expected, found = (getattr(xp, name)(*args, format="csc") for xp in (scipy.sparse, ss))
+    assert found.format == "csc"
+    assert np.array_equal(found.toarray(), expected.toarray())

@@ -1,12 +1,14 @@
 """Functions that move elements about."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from sparsum.array.functions import broadcast_to
+from sparsum.array.functions import asarray, broadcast_to
 from sparsum.array.methods import implements
 from sparsum.array.numpy_like import Axes, axes_of, axis_of, own_errors, whole_numbers
 from sparsum.array.repeats import replayed
@@ -14,6 +16,7 @@ from sparsum.array.results import compute
 from sparsum.array.tensor import Result, as_fill, lazy_of
 from sparsum.eager import importing, subscripts
 from sparsum.errors import ArgumentError, ShapeError
+from sparsum.formats.format import FormatLike
 from sparsum.lazy import indexing, joining, structure
 from sparsum.lazy.base import Constant, Lazy, Shape
 from sparsum.lazy.structure import along, with_new_axes
@@ -142,6 +145,11 @@ def broadcast_arrays(*arrays: Any) -> tuple[Result, ...]:
     return tuple(broadcast_to(array, shape) for array in arrays)
 
 
+def _in(format: FormatLike | None, result: Result) -> Result:
+    """For the functions whose namesakes in SciPy take a format."""
+    return result if format is None else asarray(result, format=format)
+
+
 def _joined(build: Any, arrays: Any, dtype: Any = None) -> Result:
     if not (parts := list(arrays)):
         raise ArgumentError("there must be at least one tensor to join")
@@ -182,20 +190,24 @@ def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Result:
 
 @implements()
 @replayed
-def vstack(arrays: Any, /, *, dtype: Any = None) -> Result:
+def vstack(arrays: Any, /, *, dtype: Any = None, format: FormatLike | None = None) -> Result:
     """As `numpy.vstack`."""
-    return _joined(lambda parts: _concatenated([_at_least(p, 2) for p in parts], 0), arrays, dtype)
+
+    def build(parts: Sequence[Lazy]) -> Lazy:
+        return _concatenated([_at_least(part, 2) for part in parts], 0)
+
+    return _in(format, _joined(build, arrays, dtype))
 
 
 @implements()
 @replayed
-def hstack(arrays: Any, /, *, dtype: Any = None) -> Result:
+def hstack(arrays: Any, /, *, dtype: Any = None, format: FormatLike | None = None) -> Result:
     """As `numpy.hstack`."""
 
     def build(parts: Sequence[Lazy]) -> Lazy:
         return _concatenated([_at_least(part, 1) for part in parts], int(parts[0].ndim > 1))
 
-    return _joined(build, arrays, dtype)
+    return _in(format, _joined(build, arrays, dtype))
 
 
 @implements()
@@ -328,23 +340,23 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
 
 
 @implements()
-def kron(a: Any, b: Any, /) -> Result:
+def kron(a: Any, b: Any, /, format: FormatLike | None = None) -> Result:
     """As `numpy.kron`."""
-    return compute(joining.kron, (a, b))
+    return _in(format, compute(joining.kron, (a, b)))
 
 
 @implements()
 @replayed
-def tril(x: Any, /, k: int = 0) -> Result:
+def tril(x: Any, /, k: int = 0, format: FormatLike | None = None) -> Result:
     """As `numpy.tril`. A sparse tensor loses its entries above the diagonal."""
-    return compute(lambda lazy: structure.triangle(lazy, k, lower=True), [x])
+    return _in(format, compute(lambda lazy: structure.triangle(lazy, k, lower=True), [x]))
 
 
 @implements()
 @replayed
-def triu(x: Any, /, k: int = 0) -> Result:
+def triu(x: Any, /, k: int = 0, format: FormatLike | None = None) -> Result:
     """As `numpy.triu`."""
-    return compute(lambda lazy: structure.triangle(lazy, k, lower=False), [x])
+    return _in(format, compute(lambda lazy: structure.triangle(lazy, k, lower=False), [x]))
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
