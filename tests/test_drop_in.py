@@ -77,3 +77,16 @@ def test_constructors_take_a_format_as_in_scipy(name):
     expected, found = (getattr(xp, name)(*args, format="csc") for xp in (scipy.sparse, ss))
     assert found.format == "csc"
     assert np.array_equal(found.toarray(), expected.toarray())
+
+
+def test_short_diagonals_of_a_huge_matrix():
+    A = ss.diags([[1.0, 0.0], [3.0]], [2**40 - 2, 1 - 2**40], (2**40, 2**40))
+    assert (A.nnz, A[0, -2], A[-1, 0]) == (2, 1, 3)
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (2, 90), (90, 2), (0, 3)])
+@pytest.mark.parametrize("offsets", [[1, -1, 0], [4], [100]])
+def test_diagonals_in_any_order(shape, offsets):
+    numbers = range(1, len(offsets) + 1)
+    expected = sum(n * np.eye(*shape, k) for n, k in zip(numbers, offsets, strict=True))
+    assert np.array_equal(ss.diags(numbers, offsets, shape).to_numpy(), expected)

@@ -19,7 +19,8 @@ from sparsum.array.results import compute
 from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.eager import devices, entries, importing, operations, rows
 from sparsum.eager.entries import Entries
-from sparsum.eager.scipy_arrays import from_diagonals
+from sparsum.eager.operands import Content
+from sparsum.eager.scipy_arrays import on_diagonals
 from sparsum.elements.element import compute_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, ShapeError
@@ -28,7 +29,9 @@ from sparsum.lazy import joining, searching, structure
 from sparsum.lazy.base import Lazy, Leaf
 from sparsum.lazy.elementwise import cast
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import FLOAT64, INT64
+from sparsum.scalar.dtypes import FLOAT64, INT64, Array, DType
+
+_MOST_PADDING = 8  # Slots for each entry, in the DIA matrix that `diags` starts from.
 
 
 def _constant(name: str, value: int) -> Any:
@@ -189,14 +192,36 @@ def diags(
     if len(sizes) != 2:
         raise ShapeError(f"a matrix has two dimensions, not shape {sizes}")
     element = as_element(np.result_type(*arrays) if dtype is None else dtype)
-    by_column = memory.allocate((len(steps), sizes[1]), compute_type(element), True, "diagonals")
-    for offset, array, row in zip(steps, arrays, by_column, strict=True):
-        _, left, count = _extent(offset, *sizes)
+    runs = {}
+    for offset, array in sorted(zip(steps, arrays, strict=True)):
+        *_, count = _extent(offset, *sizes)
         if array.ndim != 1 or 1 != len(array) < count:
             raise ShapeError(f"diagonal {offset} has {count} elements, not shape {array.shape}")
-        row[left : left + count] = array[:count]
-    made = Tensor(from_diagonals(np.array(steps), by_column, sizes))
-    return made.asformat(format or "csr").astype(element)
+        if count:
+            runs[offset] = np.broadcast_to(array[:count], count)
+    total, dtype = sum(map(len, runs.values())), compute_type(element)
+    usual = operations.default_format(sizes, total)
+    is_banded = usual == "csr" and 0 < len(runs) * sizes[1] <= _MOST_PADDING * total
+    made = (_banded if is_banded else _listed)(runs, sizes, dtype)
+    return Tensor(made).asformat(format or usual).astype(element)
+
+
+def _banded(runs: dict[int, Array], shape: tuple[int, ...], dtype: DType) -> Content:
+    plain = memory.buffer(len(runs) * shape[1], dtype, False, "diagonals", "values")
+    for (offset, run), row in zip(runs.items(), plain.reshape(len(runs), -1), strict=True):
+        start, stop = max(offset, 0), max(offset, 0) + len(run)
+        row[:start], row[start:stop], row[stop:] = 0, run, 0
+    return on_diagonals(np.array([*runs]), plain, shape)
+
+
+def _listed(runs: dict[int, Array], shape: tuple[int, ...], dtype: DType) -> Content:
+    """For diagonals that are far shorter than the matrix."""
+    if not runs:
+        return entries.empty(shape, dtype)
+    memory.ensure_room(48 * sum(map(len, runs.values())), "diagonals")
+    parts = [Entries([np.arange(len(r))] * 2, r.astype(dtype), shape) for r in runs.values()]
+    listed = entries.joined(parts, [_extent(offset, *shape)[:2] for offset in runs], shape)
+    return listed.only(listed.values != 0).like(None, ordered=False)
 
 
 @implements()

@@ -75,13 +75,18 @@ def from_diagonals(offsets: Array, data: Array, shape: tuple[int, ...]) -> Resul
     for row, k in zip(plain, kept, strict=True):
         inside = slice(max(offsets[k], 0), min(rows + offsets[k], columns, data.shape[1]))
         row[inside] = data[k, inside]
-    type = SparseType.fitting(as_format("dia"), data.dtype, shape, len(kept))
+    return on_diagonals(offsets[kept], plain, shape)
+
+
+def on_diagonals(offsets: Array, plain: Array, shape: tuple[int, ...]) -> Storage:
+    """DIA on `plain`, which is zero past the edges. The offsets must ascend, and be in bounds."""
+    type = SparseType.fitting(as_format("dia"), plain.dtype, shape, count := len(offsets))
     arrays = [
-        np.array([0, len(kept)], type.positions),
-        (offsets[kept] + (rows - 1)).astype(type.coordinates),
+        np.array([0, count], type.positions),
+        (offsets + (shape[0] - 1)).astype(type.coordinates),
         (plain != 0).view(np.uint8).ravel(),
     ]
-    return Storage(type, shape, arrays, plain.ravel(), [len(kept), plain.size])
+    return Storage(type, shape, arrays, plain.ravel(), [count, plain.size])
 
 
 def compressed_name(content: Content) -> str | None:
