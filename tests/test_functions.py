@@ -257,9 +257,7 @@ def test_bad_arguments(text):
     assert isinstance(caught.value, ss.SparsumError)
 
 
-@pytest.mark.parametrize(
-    "text", ["A[[0, 2], [0, 1]]", "A[[0, 2]]", "A.reshape(2, 8)", "ss.concat([A, A])", "ss.sort(A)"]
-)
+@pytest.mark.parametrize("text", ["ss.sort(A)", "ss.cumsum(A)"])
 def test_grad_refuses_what_it_cannot_follow(text):
     with pytest.raises(TypeError, match="grad"):
         ss.grad(eval(f"lambda A: {text}.sum()"))(ss.asarray(M, format="csr"))
