@@ -90,3 +90,18 @@ def test_diagonals_in_any_order(shape, offsets):
     numbers = range(1, len(offsets) + 1)
     expected = sum(n * np.eye(*shape, k) for n, k in zip(numbers, offsets, strict=True))
     assert np.array_equal(ss.diags(numbers, offsets, shape).to_numpy(), expected)
+
+
+@pytest.mark.parametrize("fill", [0, 2, np.nan])
+@pytest.mark.parametrize("format", ["csr", "csc", ss.Format("csr", pos_width=8)])
+def test_assignment_in_a_loop(format, fill):
+    rng, A = np.random.default_rng(0), ss.full((5, 7), fill, dtype=float, format=format)
+    expected, own = A.to_numpy(), A.format
+    for _ in range(60):
+        before, old = A.T, expected.copy()
+        point = rng.integers(-5, 5), rng.integers(-7, 7)
+        A[point] = expected[point] = rng.choice([fill, 0, 1, 3])
+        np.testing.assert_array_equal(A.to_numpy(), expected)
+        np.testing.assert_array_equal(before.to_numpy().T, old)
+        assert A.nnz == (~np.isclose(expected, fill, equal_nan=True)).sum()
+    assert A.format == own

@@ -74,6 +74,23 @@ def row(source: Storage, number: int) -> Storage:
     return Storage(type, (size,), arrays, source.values[start:stop], [stop - start])
 
 
+def with_element(source: Storage, axis: int, point: Sequence[int], new: Array) -> Storage:
+    """The entry at a point replaced by `new`, which is one value or none."""
+    if axis:
+        return with_element(source.T, 0, point[::-1], new).T
+    (positions, columns), (i, j) = source.arrays, point
+    first, last = positions[i : i + 2].tolist()
+    start, stop = (first + int(columns[first:last].searchsorted(n)) for n in (j, j + 1))
+    if growth := len(new) - (stop - start):
+        wide = np.promote_types(positions.dtype, index_type(len(columns) + growth))
+        positions = positions.astype(wide)
+        positions[i + 1 :] += growth
+        column = np.full(len(new), j, columns.dtype)
+        columns = np.concatenate([columns[:start], column, columns[stop:]])
+    plain = np.concatenate([source.values[:start], new, source.values[stop:]])
+    return matrix(positions, columns, plain, source.shape[1])
+
+
 def _between(source: Storage, start: int, stop: int) -> Storage:
     """Adjacent rows, which share the source's coordinates and values."""
     positions, columns = source.arrays

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsum.eager import importing, operations, rows
+from sparsum.eager import conversions, importing, operations, rows
 from sparsum.eager.entries import Entries
 from sparsum.eager.operands import Content, base_of
 from sparsum.errors import ArgumentError, IndexingError
@@ -19,7 +19,7 @@ from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Map
 from sparsum.lazy import derivable, structure, tape
 from sparsum.lazy.background import is_pointwise
-from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, Shape, view
+from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, Shape, same_value, view
 from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, where
 from sparsum.lazy.joining import concatenate, reshape
 from sparsum.lazy.searching import entries_of, nonzero
@@ -266,8 +266,13 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
         return _assigned_dense(
             x, key, Leaf(value.evaluated().to_numpy()) if value.is_sparse else value
         )
+    axis = rows.outer_axis(x.evaluated().content)
+    if axis is not None and not shape and isinstance(value, Constant) and _is_plain(x):
+        point = [item for item in key.items if isinstance(item, int)]
+        stored = np.array([] if same_value(value.value, x.fill) else [value.value], x.dtype)
+        return applied(partial(rows.with_element, axis=axis, point=point, new=stored), x)
     new = _scattered(x, key, value)
-    if (axis := rows.outer_axis(x.evaluated().content)) is not None and not key.axes:
+    if axis is not None and not key.axes:
         items = [item for item in key.items if item is not None]
         run = _ascending(items[axis])
         if items[1 - axis] == range(x.shape[1 - axis]) and run.step == 1:
@@ -279,6 +284,11 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
         return new
     kept = Filtered(x, structure.broadcast_to(Everywhere(outside), x.shape), x.fill)
     return where(Pattern(new, BOOL), new, kept)
+
+
+def _is_plain(x: Lazy) -> bool:
+    """Whether it is on the host, and its coordinates are wide enough for any element."""
+    return not x.on_gpu and conversions.format_of(x.evaluated().content).crd_width is None
 
 
 def _assigned_dense(x: Lazy, key: Key, value: Lazy) -> Lazy:
