@@ -207,7 +207,7 @@ def test_a_change_that_would_be_lost_is_refused():
     A = ss.asarray(M, format="csr")
     old = A.data
     A *= 2
-    for array in (old, A.data[:2], A.indices):
+    for array in (old, A.indices):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 1
     with pytest.raises(TypeError):

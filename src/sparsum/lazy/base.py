@@ -103,15 +103,21 @@ class Lazy:
             return self.evaluated().inline(kernel, indices, as_factor)
         return self.inline(kernel, indices, as_factor)
 
-    def stretched(self, reader: Lazy, as_factor: bool) -> Lazy:
+    def stretched(self, reader: Lazy, kernel: Kernel, as_factor: bool) -> Lazy:
         """This, for a `reader` that may repeat it: work on a small array is then done only once."""
         repeated = 0 < self.size < reader.size and self.size <= self.read and not self.has_sparse
         planned = as_factor and self.joins_sums and self.ndim
+        # BLAS needs a converted copy, but a sparse kernel does better to convert what it loads.
+        planned = planned or (kernel.body.has_sparse and self.only_converts)
         return self.evaluated() if repeated and self.does_work and not planned else self
 
     @property
     def does_work(self) -> bool:
         return self._leaf is None and bool(self.args)
+
+    @property
+    def only_converts(self) -> bool:
+        return False
 
     @property
     def is_worth_keeping(self) -> bool:
@@ -248,12 +254,16 @@ class View(Lazy):
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         own = tuple(PINNED if axis is None else indices[axis] for axis in self.axes)
-        arg = self.args[0] if kernel.schedule else self.args[0].stretched(self, as_factor)
+        arg = self.args[0] if kernel.schedule else self.args[0].stretched(self, kernel, as_factor)
         return arg.node(kernel, own, as_factor)
 
     @property
     def does_work(self) -> bool:
         return self._leaf is None and self.args[0].does_work
+
+    @property
+    def only_converts(self) -> bool:
+        return self.does_work and self.args[0].only_converts
 
     def axis_in(self, arg: Lazy, axis: int) -> int | None:
         return self.axes.index(axis) if axis in self.axes else None

@@ -92,7 +92,9 @@ class Elementwise(Lazy):
             return tuple(index if size == whole else PINNED for size, whole, index in pairs)[::-1]
 
         args = (
-            self.args if kernel.schedule else [arg.stretched(self, as_factor) for arg in self.args]
+            self.args
+            if kernel.schedule
+            else [arg.stretched(self, kernel, as_factor) for arg in self.args]
         )
         return [arg.node(kernel, own(arg), as_factor) for arg in args]
 
@@ -172,6 +174,10 @@ class Cast(Lazy):
             fill = None if arg.fill is None else np.asarray(arg.fill).astype(dtype)[()]
         super().__init__(arg.shape, dtype, fill, [arg])
         self.spread = arg.spread
+
+    @property
+    def only_converts(self) -> bool:
+        return self.does_work and not self.args[0].does_work
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         return nodes.convert(self.args[0].node(kernel, indices), self.computes_in)
