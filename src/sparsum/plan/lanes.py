@@ -81,6 +81,8 @@ def reread_operands(nest: Nest, extents: Mapping[Index, int], entries: int) -> f
         and column in wide
         and extents[column] * access.dtype.itemsize % _LINE_BYTES == 0
         and entries >= max(SMALL_OPERAND, _REREADS * extents[row])
+        # Copying one that is not in cache costs more than its rows' straddling does.
+        and extents[row] * extents[column] * access.dtype.itemsize <= 2 * _CACHE_BYTES
     )
 
 
