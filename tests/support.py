@@ -1,5 +1,11 @@
 """Random tensors, and comparisons that also check a result's storage."""
 
+import os
+import resource
+import subprocess
+import sys
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 from storage import read_storage
@@ -119,3 +125,23 @@ def assert_same(result, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     exact = actual.dtype if actual.dtype in DTYPES else float  # NumPy's tests miss others' NaNs.
     np.testing.assert_array_equal(actual.astype(exact), expected.astype(exact))
+
+
+def python(code, **environment):
+    """The words that a new interpreter prints."""
+    script = f"import numpy as np, sparsum as ss\n{code}"
+    command, environment = [sys.executable, "-c", script], os.environ | environment
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@contextmanager
+def full_disk(room):
+    """No file can grow past `room` bytes."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

@@ -216,11 +216,11 @@ def test_code_is_linear_in_the_operands():
 @pytest.mark.parametrize("subscripts", ["ij,j->i", "ij,jk->ik", "ij,ij->ij"])
 def test_new_shapes_rarely_recompile(subscripts):
     rng = np.random.default_rng(0)
-    before = compiler._executable.cache_info().currsize
+    before = compiler._executable.cache_info().misses
     for rows, columns in rng.integers(1, 200, (1000, 2)):
         array = (rng.random((rows, columns)) < 0.1) * 1.0
         other = np.ones((columns, rows) if "k" in subscripts else columns)
         a = ss.asarray(array, format="csr")
         result = ss.einsum(subscripts, a, a if subscripts == "ij,ij->ij" else other)
     assert np.sum(result if isinstance(result, np.ndarray) else read_storage(result)[0]) >= a.nnz
-    assert compiler._executable.cache_info().currsize - before <= 8
+    assert compiler._executable.cache_info().misses - before <= 8

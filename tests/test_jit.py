@@ -270,9 +270,9 @@ def test_nothing_moves_across_a_change_of_dtype():
 def test_scalars_are_arguments():
     scaled = ss.jit(lambda a, c: {"sum": a * c + a, "both": (c, a.T)})
     scaled(csr(M), 1.5)
-    before = compiler._executable.cache_info().currsize
+    before = compiler._executable.cache_info().misses
     assert_same(scaled(csr(M), 3.0)["sum"], 4 * M)
-    assert compiler._executable.cache_info().currsize == before
+    assert compiler._executable.cache_info().misses == before
 
 
 def test_explain_names_dense_visits():

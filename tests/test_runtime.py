@@ -1,9 +1,7 @@
-"""Threads, the kernel cache and memory."""
+"""Threads and memory."""
 
 import functools
 import multiprocessing
-import os
-import subprocess
 import sys
 import threading
 import tracemalloc
@@ -12,21 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
-from support import forced_threads
+from support import forced_threads, python
 
 import sparsum as ss
-from sparsum.runtime import cache, memory, recycle
+from sparsum.runtime import memory, recycle
 
 S = scipy.sparse.random_array((3000, 3000), density=0.01, format="csr", rng=0)
 X = np.random.default_rng(0).random((3000, 20))
-
-
-def python(code, **environment):
-    script = f"import numpy as np, sparsum as ss\n{code}"
-    command, environment = [sys.executable, "-c", script], os.environ | environment
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 def bits(result):
@@ -135,43 +125,6 @@ for n in (10, 1000):
     print(threads.state[pool.Field.STARTED])
 """
     assert python(code, SPARSUM_NUM_THREADS="3") == ["0", "2"]
-
-
-COUNT_COMPILATIONS = """
-from sparsum.backend import machine
-compile, compiled = machine.object_code, []
-machine.object_code = lambda *args: compiled.append(1) or compile(*args)
-print(int((ss.asarray(np.eye(3), format="csr") @ np.arange(3.0)).sum()), len(compiled) > 0)
-"""
-
-
-def test_disk_cache(tmp_path):
-    def run():
-        return python(COUNT_COMPILATIONS, SPARSUM_CACHE_DIR=str(tmp_path))
-
-    assert run() == ["3", "True"]
-    assert run() == ["3", "False"]
-    for entry in tmp_path.iterdir():
-        entry.write_bytes(entry.read_bytes()[:-40] + bytes(40))
-    assert run() == ["3", "True"]
-    assert run() == ["3", "False"]
-    for entry in tmp_path.iterdir():
-        entry.chmod(0o666)
-    assert run() == ["3", "True"]
-
-
-def test_an_unusable_cache_is_no_error(tmp_path):
-    (tmp_path / "file").touch()
-    assert python(COUNT_COMPILATIONS, SPARSUM_CACHE_DIR=str(tmp_path / "file")) == ["3", "True"]
-
-
-def test_eviction_keeps_the_newest_and_what_is_not_ours(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 25)
-    for age, name in enumerate(["a.kernel", "b.kernel", "c.kernel", "notes.txt"]):
-        (tmp_path / name).write_bytes(bytes(10))
-        os.utime(tmp_path / name, (100 - age, 100 - age))
-    cache._evict(tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.kernel", "b.kernel", "notes.txt"]
 
 
 @pytest.mark.parametrize(

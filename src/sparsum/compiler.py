@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from sparsum.plan.search import plan
 from sparsum.plan.steps import Plan, Relayout, Settle, Step
 from sparsum.runtime import calls, memory
 from sparsum.runtime.calls import Result, Runner
-from sparsum.runtime.launch import Executable, compiling
+from sparsum.runtime.launch import KEPT_KERNELS, Executable, compiling
 from sparsum.schedule.commands import Schedule
 from sparsum.schedule.nest import Job, Nest, Sort, SortFibers
 from sparsum.vectorize import vectorize
@@ -62,7 +62,7 @@ def executable(job: Job) -> Executable:
     return _executable(job, checks_bounds.get())
 
 
-@cache
+@lru_cache(KEPT_KERNELS)
 def _executable(job: Job, checked: bool) -> Executable:
     with compiling:
         return Executable(vector_loops(job, host(), checked))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ def in_numpy(function: Callable[..., Any], args: Sequence[Lazy]) -> Lazy:
     return elementwise.made(call, None, args, dtype, {})
 
 
-@cache
+@lru_cache(4096)
 def function_of(ufunc: np.ufunc) -> Callable[..., Result]:
     """One of NumPy's ufuncs, which here takes SciPy's sparse arrays too."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -15,6 +15,9 @@ _OPTIMIZATION_LEVEL = 2
 # What decides the machine code besides the text and the target. Raise the revision with any
 # change to this file's options, so that cached code is compiled again.
 TOOLCHAIN = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}, revision 1"
+
+# Loaded code, which maps each export to its address. It is unloaded when this is freed.
+Library: TypeAlias = Any
 
 _library_numbers = count()
 
@@ -28,17 +31,13 @@ def assembly(text: str, target: Target, library: bytes | None = None) -> str:
     return str(_machine(target).emit_assembly(_optimize(text, target, library)))
 
 
-def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> dict[str, int]:
-    """Loads object code for the life of the process, and gives the addresses of `exports`."""
+def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Library:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
-    library = builder.link(_linker(), f"sparsum{next(_library_numbers)}")
-    # Workers may still be running this code while the interpreter shuts down.
-    library.detach()
-    return {name: library[name] for name in exports}
+    return builder.link(_linker(), f"sparsum{next(_library_numbers)}")
 
 
 def _optimize(text: str, target: Target, library: bytes | None = None) -> Any:
@@ -61,7 +60,11 @@ def _optimize(text: str, target: Target, library: bytes | None = None) -> Any:
     options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
     options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # In llvmlite 0.50 the empty `_dispose` of another base class hides this one, and 80 KB leak.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
     return module
 
 

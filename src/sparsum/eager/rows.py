@@ -1,7 +1,7 @@
 """Selects and joins the rows of CSR, and so the columns of CSC, as runs of their buffers."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -29,13 +29,13 @@ def outer_axis(content: Content) -> int | None:
     return _outer_axis(content.type) if isinstance(content, Storage) else None
 
 
-@cache
+@lru_cache(4096)
 def _outer_axis(type: SparseType) -> int | None:
     names = (n for n, name in enumerate(("csr", "csc")) if type.format == name)
     return next(names, None) if isinstance(type.element, np.dtype) else None
 
 
-@cache
+@lru_cache(4096)
 def _type(
     name: str, rank: int, dtype: DType, positions: DType, coordinates: DType, uniform: bool
 ) -> SparseType:
@@ -179,7 +179,7 @@ def element(content: Storage, point: Sequence[Any]) -> Array:
     return content.values[start:stop]
 
 
-@cache
+@lru_cache(4096)
 def searchable(type: SparseType) -> bool:
     names = ["csf", "coo", *["csr"] * (type.format.rank == 2)]
     known = (Format(name, order=type.format.order) for name in names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -201,7 +201,7 @@ _named = lru_cache(Format)
 _name = lru_cache(spelling.name_of)
 
 
-@cache
+@lru_cache(4096)
 def _with_rank(family: str, rank: int, pos_width: int | None, crd_width: int | None) -> Format:
     return Format(family, order=range(rank), pos_width=pos_width, crd_width=crd_width)
 

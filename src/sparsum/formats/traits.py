@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import TypeVar
 
 from sparsum import loops as ir
@@ -39,7 +39,7 @@ class Traits:
     shareable: bool  # Several threads may place under one parent.
 
 
-@cache
+@lru_cache(4096)
 def traits_of(levels: tuple[Level, ...]) -> tuple[Traits, ...]:
     bound: list[Level] = []
     for level in levels:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
-from functools import cache
+from functools import lru_cache
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -25,7 +25,6 @@ NARROW_LIMIT = 2**31 - 1
 # The most entries that a thread holds before the result is allocated.
 STAGE_LIMIT = 2**20
 
-_tokens: dict[Hashable, int] = {}
 _numbers = count()
 
 
@@ -55,19 +54,24 @@ class SparseType:
     coordinates: DType
     arrangement: Arrangement = Arrangement.CANONICAL
     uniform: bool = False
-    # A number that equal types share, which is far quicker to hash than they are.
-    token: int = field(init=False, repr=False, compare=False)
+    # A number that no other type has. Equal types share it, unless thousands came between them.
+    token: int = field(init=False, repr=False)
+    _key: Hashable = field(init=False, repr=False)
+    _hash: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         # A dtype will try to compare itself with anything, so the kind of element comes first.
         key = (self.format.key, type(self.element), *self.__reduce__()[1][1:])
-        object.__setattr__(self, "token", _tokens.setdefault(key, next(_numbers)))
+        token, hashed = _identify(key)
+        vars(self).update(token=token, _key=key, _hash=hashed)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SparseType) and self.token == other.token
+        return isinstance(other, SparseType) and (
+            self.token == other.token or (self._hash == other._hash and self._key == other._key)
+        )
 
     def __hash__(self) -> int:
-        return self.token
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SparseType, tuple(getattr(self, f.name) for f in fields(self) if f.init)
@@ -89,7 +93,7 @@ class SparseType:
         """The type of a value once it is loaded."""
         return compute_type(self.element)
 
-    @cache  # noqa: B019 (types are never freed anyway)
+    @lru_cache(4096)  # noqa: B019 (types are small)
     def transposed(self, axes: tuple[int, ...]) -> SparseType:
         return replace(self, format=self.format.transposed(axes))
 
@@ -153,11 +157,16 @@ class DenseType:
 OperandType: TypeAlias = SparseType | DenseType
 
 
-@cache
+@lru_cache(4096)
 def list_type(dtype: DType, coordinates: DType, map: tuple[Variable, ...]) -> SparseType:
     """The type of a plain list of entries, in any order and with duplicates."""
     levels = read_levels(["compressed(nonunique)", *["singleton(nonunique)"] * (len(map) - 1)])
     return SparseType(Format(Layout(levels, map)), dtype, INT64, coordinates, Arrangement.ANY)
+
+
+@lru_cache(4096)
+def _identify(key: Hashable) -> tuple[int, int]:
+    return next(_numbers), hash(key)
 
 
 def _index_type(fixed_bits: int | None, largest: int) -> DType:

@@ -1,7 +1,7 @@
 """The steps of a plan, on tensors that are on the GPU."""
 
 from collections.abc import Hashable, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -120,7 +120,7 @@ def longest_row(matrix: Any) -> int:
     return int(positions.longest)
 
 
-@cache
+@lru_cache(4096)
 def _measurer(type: SparseType) -> Executable:
     with ir.trace() as body:
         parameters = Parameters()

@@ -1,7 +1,7 @@
 """Compiles a job for the GPU, and runs its script."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 
 from sparsum import loops as ir
 from sparsum.backend import ptx
@@ -12,7 +12,7 @@ from sparsum.gpu.mapping import Layout
 from sparsum.gpu.split import Accumulate, Fetch, Launch, Name, Refuse, Reserve, Script, split
 from sparsum.gpu.sweep import GridTeam, lower_nest
 from sparsum.lower.kernel import lower
-from sparsum.runtime.launch import compiling
+from sparsum.runtime.launch import KEPT_KERNELS, compiling
 from sparsum.scalar.dtypes import INDEX
 from sparsum.schedule.nest import Job
 
@@ -73,7 +73,7 @@ class Executable:
         return [buffers[memory] for memory in script.kernel.results]
 
 
-@cache
+@lru_cache(KEPT_KERNELS)
 def executable(job: Job, layout: Layout = Layout()) -> Executable:  # noqa: B008
     with compiling:
         return Executable(script_for(job, layout))

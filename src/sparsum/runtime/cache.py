@@ -1,7 +1,8 @@
-"""Object code on disk, named by a hash of the LLVM text, the processor and the toolchain.
+"""Bytes on disk, named by a hash of everything that decides them.
 
-Hashing the text itself means that no change to a level, a rule or the compiler can leave a stale
-entry. The cache only ever saves time: whatever goes wrong with it, the code is compiled afresh.
+Object code is named by the LLVM text, the processor and the toolchain, so no change to a level, a
+rule or the compiler can leave a stale entry. The cache only ever saves time: whatever goes wrong
+with it, the entry is made afresh.
 """
 
 import hashlib
@@ -15,6 +16,8 @@ from sparsum.backend import machine
 from sparsum.backend.target import Target
 
 MAX_BYTES = 256 << 20
+# Each folder keeps to its share, so a write lists only a few neighbours.
+_FOLDERS = 64
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -24,48 +27,62 @@ def directory() -> Path:
 
 
 def object_code(text: str, target: Target) -> bytes:
-    key = hashlib.sha256(f"{machine.TOOLCHAIN}\n{target}\n{text}".encode()).hexdigest()
-    path = directory() / (key + _SUFFIX)
-    with suppress(OSError):
-        if (code := _read(path)) is not None:
-            return code
-    code = machine.object_code(text, target)
-    with suppress(OSError):
-        _write(path, code)
-        if key.startswith("0"):  # One write in sixteen pays for listing the directory.
-            _evict(path.parent)
+    key = f"{machine.TOOLCHAIN}\n{target}\n{text}"
+    if (code := load(key)) is None:
+        store(key, code := machine.object_code(text, target))
     return code
 
 
-def _checksum(path: Path, code: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + code).digest()
-
-
-def _read(path: Path) -> bytes | None:
-    with path.open("rb") as file:
+def load(key: str) -> bytes | None:
+    """What this user stored under the key, if it is still there and whole."""
+    path = _path(key)
+    with suppress(OSError), path.open("rb") as file:
         # An entry is machine code, so one that another user could have written is not run.
         status = os.fstat(file.fileno())
-        if os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
+        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
             return None
-        checksum, code = file.read(_DIGEST_BYTES), file.read()
-    return code if checksum == _checksum(path, code) else None
+        checksum, content = file.read(_DIGEST_BYTES), file.read()
+        if checksum == _checksum(path, content):
+            with suppress(OSError):
+                os.utime(path)  # Eviction goes by the last use.
+            return content
+    return None
 
 
-def _write(path: Path, code: bytes) -> None:
+def store(key: str, content: bytes) -> None:
+    """Other processes see all of the entry or none of it."""
     import tempfile  # It is slow to import, and a warm cache does without it.
 
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, temporary = tempfile.mkstemp(_SUFFIX, dir=path.parent)
-    with open(handle, "wb") as file:
-        file.write(_checksum(path, code) + code)
-    os.replace(temporary, path)
+    path = _path(key)
+    entry = _checksum(path, content) + content
+    with suppress(OSError):
+        for folder in (directory(), path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _evict(path.parent, MAX_BYTES // _FOLDERS - len(entry))
+        handle, temporary = tempfile.mkstemp(_SUFFIX, path.stem, path.parent)
+        try:
+            with open(handle, "wb") as file:
+                file.write(entry)
+            os.replace(temporary, path)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
 
 
-def _evict(folder: Path) -> None:
-    """Keeps the newest entries that fit in `MAX_BYTES`."""
-    entries = {path: path.stat() for path in folder.glob("*" + _SUFFIX)}
-    total = 0
-    for path in sorted(entries, key=lambda path: entries[path].st_mtime, reverse=True):
-        total += entries[path].st_size
-        if total > MAX_BYTES:
+def _path(key: str) -> Path:
+    digest = hashlib.sha256(key.encode()).digest()
+    return directory() / f"{digest[0] % _FOLDERS:02}" / (digest.hex() + _SUFFIX)
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def _evict(folder: Path, room: int) -> None:
+    """Keeps the entries last used that fit in `room` bytes, and any file that is not an entry."""
+    entries = []
+    for path in folder.glob("[0-9a-f]" * 2 * _DIGEST_BYTES + "*" + _SUFFIX):
+        with suppress(FileNotFoundError):  # Another process is at work too.
+            entries.append((path.stat(), path))
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        if (room := room - status.st_size) < 0:
             path.unlink(missing_ok=True)

@@ -3,8 +3,9 @@
 import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from sparsum.backend import llvm, machine
 from sparsum.backend.target import host
@@ -16,6 +17,12 @@ from sparsum.runtime import entry, memory, pool, threads
 from sparsum.scalar.dtypes import Array
 
 _METH_FASTCALL = 0x80
+
+# Kernels that stay loaded with nothing else referring to them. Each takes a few of the process's
+# memory maps, of which Linux allows 65,530.
+KEPT_KERNELS = 2048
+# The code of functions that have been freed. Unloading is LLVM's work, so it waits for the lock.
+_unused: list[machine.Library] = []
 
 # LLVM is not re-entrant, and a child forked in the middle of a compilation could never use it.
 compiling = threading.RLock()
@@ -63,7 +70,7 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-def _load(text: str, imports: Mapping[str, int], *exports: str) -> dict[str, int]:
+def _load(text: str, imports: Mapping[str, int], *exports: str) -> machine.Library:
     return machine.link(disk.object_code(text, host()), imports, exports)
 
 
@@ -72,7 +79,9 @@ def _support() -> tuple[dict[str, int], _MethodDef]:
     """The addresses of the pool and of the entry, and the entry as a method for CPython."""
     threads.get_num_threads()  # Settles the count before any kernel reads it.
     functions = [*entry.functions(), *pool.functions()]
-    symbols = _load(llvm.emit_functions(functions, host()).text, {}, *(f.name for f in functions))
+    library = _load(llvm.emit_functions(functions, host()).text, {}, *(f.name for f in functions))
+    library.detach()  # Workers are still running this code while the interpreter shuts down.
+    symbols = {function.name: library[function.name] for function in functions}
     threads.state[pool.Field.WORKER_ENTRY] = symbols[pool.WORKER]
     method = _MethodDef(b"kernel", symbols[entry.ENTRY], _METH_FASTCALL, None)
     # Functions made from it read it when they are freed, which may be late in shutdown.
@@ -80,14 +89,16 @@ def _support() -> tuple[dict[str, int], _MethodDef]:
     return symbols, method
 
 
-@cache
+@lru_cache(KEPT_KERNELS)
 def _load_kernel(text: str) -> Callable[..., int]:
     symbols, method = _support()
-    address = _load(text, symbols, llvm.KERNEL)[llvm.KERNEL]
-    record = entry.record(address, threads.state.ctypes.data)
+    _unused.clear()
+    library = _load(text, symbols, llvm.KERNEL)
+    record = entry.record(library[llvm.KERNEL], threads.state.ctypes.data)
     signature = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     function: Callable[..., int] = new_function(ctypes.byref(method), record, None)
+    weakref.finalize(function, _unused.append, library).atexit = False
     return function

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from operator import and_
 from typing import Any
@@ -152,7 +152,7 @@ def _bitcast(m: Machine, op: Operation, vector: Array) -> Array:
 # Arithmetic
 
 
-@cache
+@lru_cache(4096)
 def _scalar_operation(name: str, type: Attribute, arity: int) -> Operation:
     operands = Block(arg_types=[type] * arity).args
     return syntax.operation(name).create(operands=operands, result_types=[type])

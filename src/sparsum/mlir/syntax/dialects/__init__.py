@@ -1,6 +1,6 @@
 """Finds operations and attributes by name: ours where xDSL's are missing or differ, else xDSL's."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 
 from xdsl.ir import Attribute, Dialect, Operation, TypeAttribute
@@ -34,7 +34,7 @@ def operation(name: str) -> type[Operation]:
     return kind
 
 
-@cache
+@lru_cache(4096)
 def find_operation(name: str) -> type[Operation] | None:
     dialect = _load(name.partition(".")[0])
     if name in MAKERS:
