@@ -43,11 +43,12 @@ class CoordinateSorter:
             self._by_bitmap(length)
 
     def _by_rank(self, length: ir.Expr) -> None:
-        copy = ir.local("copy", INT32, _SHORT)
+        copy, ranks = (ir.local(name, INT32, _SHORT) for name in ("copy", "ranks"))
         with ir.loop("n", 0, _whole_vectors(length, _LANES), lanes=_LANES) as n:
             copy[n] = self.list.load(n)
-        with each_rank(copy, length, _SHORT) as (n, rank):
-            self.list[rank] = copy.load(n)
+        rank(copy, 0, length, ranks, _LANES)
+        with ir.loop("n", 0, length) as n:
+            self.list[ranks[n]] = copy.load(n)
 
     def _by_bitmap(self, length: ir.Expr) -> None:
         with ir.loop("n", 0, length) as n:
@@ -75,20 +76,19 @@ def _whole_vectors(length: ir.Expr, lanes: int) -> ir.Expr:
     return (length + lanes - 1) & -lanes
 
 
-@contextmanager
-def each_rank(keys: ir.Buffer, length: ir.Expr, most: int) -> Iterator[tuple[ir.Expr, ir.Expr]]:
-    """Runs the block with the number of each distinct key, and how many are smaller.
+def rank(keys: ir.Buffer, start: ir.Value, stop: ir.Expr, ranks: ir.Buffer, lanes: int) -> None:
+    """Finds where in their range distinct keys belong, by counting those that are smaller.
 
-    `keys` has room for the `most` that there can be. What the spare lanes compute is never used.
+    Both arrays must have room for the spare lanes, whose ranks mean nothing.
     """
-    ranks, lanes = ir.local("ranks", INT32, most), most // 4
-    with ir.loop("n", 0, _whole_vectors(length, lanes), lanes=lanes) as n:
-        key, rank = ir.let("key", keys.load(n)), ir.var("rank", ir.const(0, INT32))
-        with ir.loop("other", 0, length) as other:
-            ir.update(rank, keys.load(other) < key)
-        ranks[n] = rank
-    with ir.loop("n", 0, length) as n:
-        yield n, ir.let("rank", ranks[n])
+    with (
+        ir.loop("first", start, stop, step=lanes) as first,
+        ir.loop("n", 0, lanes, lanes=lanes) as n,
+    ):
+        key, place = ir.let("key", keys.load(first + n)), ir.var("place", ir.cast(start, INT32))
+        with ir.loop("other", start, stop) as other:
+            ir.update(place, keys.load(other) < key)
+        ranks[first + n] = place
 
 
 @contextmanager

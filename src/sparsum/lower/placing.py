@@ -9,9 +9,14 @@ from sparsum.errors import FormatError
 from sparsum.formats.level import Item, Level
 from sparsum.formats.maps import Variable
 from sparsum.formats.types import SparseType
+from sparsum.lower.evaluate import Term
+from sparsum.lower.prefetch import coordinates_ahead, prefetch_entry
+from sparsum.lower.scope import Scope
 from sparsum.lower.sweep import Coordinates, Sink
 from sparsum.lower.tally import Counts, Histograms
 from sparsum.lower.team import take_next
+
+_AHEAD = 64  # In entries.
 
 
 @dataclass
@@ -170,12 +175,26 @@ class Scatter(Sink):
         self.numbers = tally.row(part)
         yield
 
+    def take(self, term: Term, scope: Scope) -> None:
+        # Stores complete in order, so those that miss the cache would wait one after another.
+        if scope.nest.distant and self.values is not None:
+            soon = ir.let("soon", self.numbers[self._parent(coordinates_ahead(scope, _AHEAD))])
+            ir.prefetch(self.values.address(soon))
+            if self.layers.type.format.traits[-1].flat:
+                prefetch_entry(self.layers.levels[-1], soon)
+            # A parent that gets many entries in a short while has moved on by then.
+            ir.prefetch(self.values.address(self.numbers[self._parent(scope.coordinates)] + 8))
+        super().take(term, scope)
+
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        parent = self._parent(coordinates)
+        number = take_next(self.numbers, parent)
+        if self.values is not None:
+            position = self.layers.place(self.last, parent, number, ir.const(-1), coordinates)
+            self.values[position] = value
+
+    def _parent(self, coordinates: Coordinates) -> ir.Expr:
         parent = ir.const(0)
         for level in range(self.last.start):
             parent = self.layers.locate(level, parent, coordinates)
-        number = take_next(self.numbers, parent)
-        if self.values is not None:
-            self.values[self.layers.place(self.last, parent, number, ir.const(-1), coordinates)] = (
-                value
-            )
+        return parent

@@ -1,6 +1,7 @@
-"""Fetches the rows of other operands that a sparse loop will ask for next."""
+"""Fetches the memory that a sparse loop will ask for next."""
 
 from sparsum import loops as ir
+from sparsum.formats.level import Level
 from sparsum.formats.maps import Variable
 from sparsum.graph.nodes import Access, Node
 from sparsum.loops.expressions import Load
@@ -23,11 +24,7 @@ def prefetch_ahead(
     ]
     if not rows or not scope.nest.traits(driver, scope.paths[driver].depth).flat:
         return
-    # Short fibers are the rule, so look beyond this one's end, at any slot of the level.
-    last = scope.sparse[driver].counts[scope.paths[driver].depth] - 1
-    ahead = ir.let(
-        "ahead", scope.fiber(driver).entry(ir.minimum(slot + _DISTANCE, last)).coordinate
-    )
+    ahead = _coordinate_at(slot + _DISTANCE, driver, scope.paths[driver].depth, scope)
     coordinates = {**scope.coordinates, index: ahead}
     lanes = {loop.index: loop.lanes for loop, _, _ in scope.nest.sites}
     for access in rows:
@@ -41,11 +38,35 @@ def prefetch_ahead(
             ir.prefetch(array.values.address(start + offset))
 
 
+def coordinates_ahead(scope: Scope, distance: int) -> dict[Variable, ir.Expr]:
+    """The point at which the innermost loops will be, as far as their operands tell."""
+    nest, known = scope.nest, dict(scope.coordinates)
+    for access, levels in nest.level_indices.items():
+        for number in nest.sparse[access].format.groups[-1]:
+            traits, path = nest.traits(access, number), scope.paths[access]
+            if traits.flat and traits.compact and path.depth == len(levels):
+                at = path.position + distance
+                known[levels[number]] = _coordinate_at(at, access, number, scope)
+    return known
+
+
+def _coordinate_at(slot: ir.Expr, access: Access, level: int, scope: Scope) -> ir.Expr:
+    """Short fibers are the rule, so this looks beyond the present one, at any slot of the level."""
+    operand = scope.sparse[access]
+    slot = ir.let("slot", ir.minimum(slot, operand.counts[level] - 1))
+    return ir.let("ahead", operand.level(level).entry(slot, slot, ir.const(-1)).coordinate)
+
+
+def prefetch_entry(level: Level, position: ir.Expr) -> None:
+    """Fetches what a flat level keeps for one position."""
+    for node in level.entry(position, position, ir.const(-1)).coordinate.walk():
+        if isinstance(node, Load):
+            ir.prefetch(ir.Buffer(node.memory).address(node.args[0]))
+
+
 def _prefetch_fiber(operand: SparseOperand, coordinate: ir.Expr) -> None:
     parent = operand.level(0).locate(ir.const(0), coordinate).position
     first = ir.let("first", operand.level(1).slots(parent)[0])
-    for node in operand.level(1).entry(parent, first, ir.const(-1)).coordinate.walk():
-        if isinstance(node, Load):
-            ir.prefetch(ir.Buffer(node.memory).address(node.args[0]))
+    prefetch_entry(operand.level(1), first)
     if operand.values.only is None:
         ir.prefetch(operand.values.words.address(first))

@@ -13,7 +13,7 @@ from sparsum.scalar.dtypes import INT64
 from sparsum.schedule.nest import Nest, Sort
 
 # With more entries and more rows than these, a scatter misses the cache unless they are grouped.
-_IN_CACHE, _OPEN_ROWS = 1 << 21, 1 << 17
+_IN_CACHE, _OPEN_ROWS = 1 << 21, 1 << 21
 
 
 def canonicalize(problem: Problem, source: SparseType) -> Plan:
@@ -67,9 +67,8 @@ def _copy(problem: Problem, source: SparseType, result: SparseType) -> Nest:
     """The nest that copies `source` in the order in which it is stored."""
     indices = problem.definition.indices
     copy = Definition(indices, access(0, indices, source.dtype))
-    copying = replace(
-        problem, definition=copy, operands=(Operand(source, (1,) * len(source.format.levels)),)
-    )
+    counts = (problem.entries,) * len(source.format.levels)
+    copying = replace(problem, definition=copy, operands=(Operand(source, counts),))
     return with_leader(copying, next(nests_for(copying, source.by_level(indices), result)))
 
 

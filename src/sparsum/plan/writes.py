@@ -10,6 +10,7 @@ from sparsum.plan.problem import Problem
 from sparsum.schedule.nest import Fold, Nest, Write
 
 _LARGEST_BLOCK = 1024
+_CACHED_ENTRIES = 1 << 19
 # With fewer terms than this under a parent, sorting a list of them is quicker than scanning flags.
 _TERMS_PER_SCAN = 24
 
@@ -21,7 +22,10 @@ def with_write(problem: Problem, nest: Nest) -> Nest:
             nest, write=Write.OVERWRITE if _reaches_every_element(nest) else Write.UPDATE
         )
     if not _keeps_pattern(problem, nest, result):
-        return replace(nest, write=_assembly(problem, nest, result))
+        write = _assembly(problem, nest, result)
+        return replace(
+            nest, write=write, distant=write is Write.SCATTER and problem.entries > _CACHED_ENTRIES
+        )
     (source,) = nest.sparse.values()  # Shared arrays come with their widths.
     result = replace(result, positions=source.positions, coordinates=source.coordinates)
     return replace(nest, write=Write.SHARE, result=result)

@@ -77,7 +77,8 @@ class Nest:
     children scattered into a table first. `ragged` has the indices, with block sizes, whose last
     block is partial. `leader` is the operand by whose entries the threads' shares are balanced.
     `prefetched` are operands to fetch ahead of their use. A `staged` result's entries are
-    kept as they are counted, so that they need not be computed again.
+    kept as they are counted, so that they need not be computed again. A `distant` one is scattered
+    over more memory than the cache holds, so its places are fetched ahead too.
     """
 
     operands: tuple[OperandType, ...]
@@ -95,6 +96,7 @@ class Nest:
     links: tuple[Link, ...] = ()
     fixed: tuple[tuple[Index, int], ...] = ()  # Extents that are part of the code.
     staged: bool = False
+    distant: bool = False
     share: int | None = None  # The work in each part, if a schedule says.
 
     @cached_property
@@ -225,7 +227,7 @@ class Nest:
         for access, level in self.lookups:
             how = " in a table" * ((access, level) in self.tables)
             lines.append(f"look up {self.level_indices[access][level]} of {access}{how}")
-        lines += [f"prefetch {access}" for access in self.prefetched]
+        lines += [f"prefetch {name}" for name in (*self.prefetched, *["out"] * self.distant)]
         for depth, loop in enumerate(self.loops):
             balance = f", threads balanced by {self.leader}" if self.leader and not depth else ""
             lines.append(f"{'  ' * depth}for {loop}{balance}:")
