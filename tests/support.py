@@ -116,6 +116,34 @@ def random_strides(rng, array):
     return view
 
 
+class Listing(ss.Level):
+    """`compressed`, as a user would write it."""
+
+    positions = ss.IndexArray("positions")
+    coordinates = ss.IndexArray("coordinates")
+
+    def count(self, parents):
+        return self.positions[parents]
+
+    def slots(self, parent):
+        return self.positions[parent], self.positions[parent + 1]
+
+    def entry(self, parent, slot, previous):
+        return ss.Entry(self.coordinates[slot], slot)
+
+    def layout(self, tally):
+        coordinates = tally.allocate("coordinates", tally.total)
+        return {"positions": tally.offsets(), "coordinates": coordinates}
+
+    def place(self, parent, item):
+        self.coordinates[item.number] = item.coordinate
+        return item.number
+
+
+def broken(**methods):
+    return type("Broken", (Listing,), methods)()
+
+
 def dense_form(result):
     return read_storage(result)[0] if isinstance(result, ss.Tensor) else np.asarray(result)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from storage import read_storage
-from support import assert_same, forced_threads
+from support import Listing, assert_same, broken, forced_threads
 
 import sparsum as ss
 from sparsum import lower
@@ -173,30 +173,6 @@ def test_refusals_name_their_cause(attempt, builtin, words):
     assert isinstance(caught.value, ss.SparsumError)
 
 
-class Listing(ss.Level):
-    """`compressed`, as a user would write it."""
-
-    positions = ss.IndexArray("positions")
-    coordinates = ss.IndexArray("coordinates")
-
-    def count(self, parents):
-        return self.positions[parents]
-
-    def slots(self, parent):
-        return self.positions[parent], self.positions[parent + 1]
-
-    def entry(self, parent, slot, previous):
-        return ss.Entry(self.coordinates[slot], slot)
-
-    def layout(self, tally):
-        coordinates = tally.allocate("coordinates", tally.total)
-        return {"positions": tally.offsets(), "coordinates": coordinates}
-
-    def place(self, parent, item):
-        self.coordinates[item.number] = item.coordinate
-        return item.number
-
-
 @pytest.mark.parametrize("subscripts", ["ij,j->i", "ij,jk->ik", "ij,ij->ij", "ij,ji->"])
 def test_a_users_copy_of_compressed_gets_the_same_code(subscripts):
     source = scipy.sparse.random_array((999, 999), density=0.1, format="csr", rng=0)
@@ -229,10 +205,6 @@ def test_an_edited_level_gets_new_kernels():
 )
 def test_built_in_levels_pass_the_check(name):
     assert ss.testing.check_level(*spelling.read_levels([name])) is None
-
-
-def broken(**methods):
-    return type("Broken", (Listing,), methods)()
 
 
 BROKEN = [

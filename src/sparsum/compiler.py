@@ -6,9 +6,7 @@ for a GPU, nest -> grid -> ptx
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
@@ -33,6 +31,7 @@ from sparsum.plan.search import plan
 from sparsum.plan.steps import Plan, Relayout, Settle, Step
 from sparsum.runtime import calls, memory
 from sparsum.runtime.calls import Result, Runner
+from sparsum.runtime.checks import checks
 from sparsum.runtime.launch import KEPT_KERNELS, Executable, compiling
 from sparsum.schedule.commands import Schedule
 from sparsum.schedule.nest import Job, Nest, Sort, SortFibers
@@ -43,12 +42,9 @@ STAGES = ("graph", "nest", "loops", "vector", "c", "mlir", "llvm", "asm", "grid"
 # Dense widths that are common enough to get kernels of their own.
 _EXACT_WIDTHS = (16, 32, 64)
 
-# Whether kernels check every access, as they do while a level is being tested.
-checks_bounds = ContextVar("checks_bounds", default=False)
 
-
-def vector_loops(job: Job, target: Target, checked: bool = False) -> Kernel:
-    kernel = vectorize(lower(job, checked), target.masked_memory)
+def vector_loops(job: Job, target: Target) -> Kernel:
+    kernel = vectorize(lower(job), target.masked_memory)
     verify(kernel)
     return kernel
 
@@ -59,22 +55,13 @@ def mlir_loops(job: Job, target: Target) -> Kernel:
 
 
 def executable(job: Job) -> Executable:
-    return _executable(job, checks_bounds.get())
+    return _executable(job, checks.get())
 
 
 @lru_cache(KEPT_KERNELS)
-def _executable(job: Job, checked: bool) -> Executable:
+def _executable(job: Job, _: Hashable) -> Executable:
     with compiling:
-        return Executable(vector_loops(job, host(), checked))
-
-
-@contextmanager
-def checking_bounds() -> Iterator[None]:
-    token = checks_bounds.set(True)
-    try:
-        yield
-    finally:
-        checks_bounds.reset(token)
+        return Executable(vector_loops(job, host()))
 
 
 class Program:

@@ -8,15 +8,17 @@ import numpy as np
 
 from sparsum.array.functions import asarray, einsum, from_buffers, from_coords
 from sparsum.array.tensor import Tensor, data_of
-from sparsum.compiler import checking_bounds, executable
+from sparsum.compiler import executable
 from sparsum.errors import FormatError, SparsumError
 from sparsum.formats.format import Format
 from sparsum.formats.level import Level
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import DenseType, OperandType, list_type
 from sparsum.graph.nodes import PINNED, access
+from sparsum.loops.bounds import check_bounds, limit_loops
 from sparsum.runtime import calls, threads
 from sparsum.runtime.calls import Result
+from sparsum.runtime.checks import checking
 from sparsum.scalar.dtypes import INT64, Array
 from sparsum.schedule.nest import Loop, Nest, Write
 from sparsum.schedule.space import space_of
@@ -46,7 +48,7 @@ def check_level(level: Level, *, columns: int = 23, seed: int = 0) -> None:
         checks = _checks(level, sample.matrix)
         doing = "tracing its methods"
         try:
-            with checking_bounds():
+            with checking(check_bounds, limit_loops):
                 for doing in checks:  # noqa: B007 (each names the check that runs next)
                     pass
             held += 1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparsum.backend.target import Target
-from sparsum.compiler import Program, checks_bounds
+from sparsum.compiler import Program
 from sparsum.eager import values
 from sparsum.eager.operands import Broadcast, Content, base_of, is_on_gpu
 from sparsum.eager.operations import Request
@@ -20,6 +20,7 @@ from sparsum.formats.storage import Storage, readable
 from sparsum.graph.nodes import Nonzero, Reduce, survives
 from sparsum.runtime import memory
 from sparsum.runtime.calls import Result, Runner
+from sparsum.runtime.checks import checks
 
 Operation = Callable[..., Request]
 
@@ -81,7 +82,7 @@ def _remember(key: Hashable, runner: Runner) -> Runner:
 def _prepare(operation: Operation, options: tuple[Hashable, ...]) -> Runner:
 
     def call(*operands: Any) -> Result:
-        key: tuple[Hashable, ...] = (call, _recorder.get(), checks_bounds.get())
+        key: tuple[Hashable, ...] = (call, _recorder.get(), checks.get())
         for data in operands:  # `operands.signature`, without the call.
             key += (
                 (data.dtype, data.shape, data.strides)

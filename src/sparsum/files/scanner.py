@@ -61,7 +61,7 @@ def _kernel(index: DType, real: bool) -> Executable:
     with ir.trace() as body:
         parameters = Parameters()
         results = tuple(result.memory for result in _scan(parameters, index, real))
-    kernel = ir.Kernel(tuple(parameters.words), tuple(body), results, parameters.lengths)
+    kernel = ir.Kernel(tuple(parameters.words), tuple(body), results)
     with compiling:
         return Executable(vectorize(kernel, host().masked_memory))
 

@@ -20,7 +20,7 @@ _MOST_BLOCKS = 2**31 - 1
 
 
 def script_for(job: Job, layout: Layout) -> Script:
-    return split(lower(job, False, GridTeam, partial(lower_nest, layout)), layout)
+    return split(lower(job, GridTeam, partial(lower_nest, layout)), layout)
 
 
 def ptx_of(script: Script) -> str:

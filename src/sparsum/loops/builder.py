@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -138,8 +138,10 @@ def local(name: str, dtype: DType, count: int) -> Buffer:
     return Buffer(memory)
 
 
-def view(name: str, dtype: DType, address: Expr) -> Buffer:
-    memory = Memory(name, dtype)
+def view(
+    name: str, dtype: DType, address: Expr, axes: Sequence[tuple[Expr, Expr]] | None = None
+) -> Buffer:
+    memory = Memory(name, dtype, axes=axes)
     emit(st.View(memory, address))
     return Buffer(memory)
 

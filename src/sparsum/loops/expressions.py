@@ -7,7 +7,7 @@ writes the general case with presence flags, and flags known in advance leave no
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeAlias
@@ -159,6 +159,8 @@ class Memory:
     dtype: DType
     constant: bytes | None = None  # The contents of a table that is part of the code.
     forgiving: bool = False  # A store that should not have happened is in range, and does no harm.
+    # If it comes from outside the kernel: the extent and the stride in bytes of each axis.
+    axes: Sequence[tuple[Expr, Expr]] | None = None
 
 
 @dataclass(eq=False, repr=False)

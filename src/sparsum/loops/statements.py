@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeAlias
 
 from sparsum.errors import SparsumError
@@ -268,13 +268,11 @@ class Function:
 
 @dataclass(eq=False)
 class Kernel:
-    """A function that Python calls. `results` are the allocations that it hands back, and
-    `lengths` those of its parameters that have one."""
+    """A function that Python calls. `results` are the allocations that it hands back."""
 
     params: tuple[Var | Memory, ...]
     body: Body
     results: tuple[Memory, ...]
-    lengths: Mapping[Memory, Expr] = field(default_factory=dict)
 
 
 def walk(body: Body) -> Iterator[Stmt]:

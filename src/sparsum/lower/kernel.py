@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from sparsum import loops as ir
 from sparsum.formats.types import SparseType
-from sparsum.loops.bounds import check_bounds
 from sparsum.loops.prune import prune
 from sparsum.lower.assemble import assemble
 from sparsum.lower.dense import write_dense, write_values
@@ -32,7 +31,6 @@ from sparsum.schedule.nest import (
 
 def lower(
     job: Job,
-    checked: bool = False,
     team: type[Team] = Team,
     lower_nest: Callable[[Nest, Parameters], list[ir.Buffer]] | None = None,
 ) -> ir.Kernel:
@@ -62,8 +60,7 @@ def lower(
             case Validate():
                 results = validate(parameters.sparse("A", job.source), parameters.team)
     memories = tuple(result.memory for result in results)
-    kernel = ir.Kernel(tuple(parameters.words), tuple(body), memories, parameters.lengths)
-    return prune(check_bounds(kernel) if checked else kernel)
+    return prune(ir.Kernel(tuple(parameters.words), tuple(body), memories))
 
 
 def _lower_nest(nest: Nest, parameters: Parameters) -> list[ir.Buffer]:

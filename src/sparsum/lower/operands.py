@@ -61,7 +61,6 @@ class Parameters:
 
     def __init__(self, team: type[Team] = Team) -> None:
         self.words: list[ir.Var | ir.Memory] = []
-        self.lengths: dict[ir.Memory, ir.Expr] = {}
         self.team = team(self.word("threads"), self.word("grain"))
 
     def word(self, name: str) -> ir.Expr:
@@ -71,8 +70,8 @@ class Parameters:
     def vector(self, name: str, dtype: DType) -> ir.Buffer:
         """A contiguous array of one dimension."""
         self.words.append(memory := ir.Memory(name, dtype))
-        length, _ = self.word(f"{name}_length"), self.word(f"{name}_bytes")
-        self.lengths[memory] = length
+        length, stride = self.word(f"{name}_length"), self.word(f"{name}_bytes")
+        memory.axes = [(length, stride)]
         return ir.Buffer(memory, length=length)
 
     def values(self, name: str, element: Element, uniform: bool) -> Values:
@@ -90,6 +89,7 @@ class Parameters:
         self.words.append(memory := ir.Memory(name, dtype))
         shape = [self.word(f"{name}_size{axis}") for axis in range(type.ndim)]
         in_bytes = [self.word(f"{name}_bytes{axis}") for axis in range(type.ndim)]
+        memory.axes = list(zip(shape, in_bytes, strict=True))
         strides = [
             ir.let(f"{name}_stride{axis}", 1 if axis == type.unit_axis else step // type.itemsize)
             for axis, step in enumerate(in_bytes)

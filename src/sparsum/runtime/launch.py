@@ -14,6 +14,7 @@ from sparsum.formats.storage import Data
 from sparsum.loops.statements import Kernel
 from sparsum.runtime import cache as disk
 from sparsum.runtime import entry, memory, pool, threads
+from sparsum.runtime.checks import checks
 from sparsum.scalar.dtypes import Array
 
 _METH_FASTCALL = 0x80
@@ -37,6 +38,8 @@ class Executable:
     def __init__(self, kernel: Kernel) -> None:
         if len(kernel.params) > entry.MAX_WORDS:
             raise ArgumentError("the expression has too many operands and dimensions to compile")
+        for check in checks.get():
+            kernel = check(kernel)
         module = llvm.emit_kernel(kernel)
         self._allocations = [(s.memory.name, s.memory.dtype) for s in module.allocations]
         self._failures = [(fail.error, fail.message) for fail in module.failures]

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Operation
 
 from sparsum import loops as ir
 from sparsum.elements.element import ElementType
-from sparsum.errors import ArgumentError, BoundsError
+from sparsum.errors import ArgumentError
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import DenseType
 from sparsum.loops import statements as st
@@ -22,7 +22,7 @@ from sparsum.mlir import scalars
 from sparsum.mlir.run.attributes import dtype_of, is_memref, is_tensor, shape_of
 from sparsum.mlir.run.drafts import Draft, Insertions
 from sparsum.mlir.run.machine import Handler, Machine, Untraceable, Value, Values
-from sparsum.mlir.run.tracer import Appender, Fetch, Memory, Outside, Tracer, scalars_in
+from sparsum.mlir.run.tracer import Appender, Fetch, Memory, Outside, Stopped, Tracer, scalars_in
 from sparsum.mlir.syntax import error_at
 from sparsum.runtime.launch import Executable, compiling
 from sparsum.scalar.dtypes import Array
@@ -66,7 +66,7 @@ class NativeLoop:
                 return None
         try:
             buffers = iter(self._run(arguments, "a loop"))
-        except BoundsError as stop:
+        except Stopped as stop:
             raise error_at(*self._failures[int(str(stop))]) from None
         return [
             args[result] if isinstance(result, int) else _received(next(buffers), type)
@@ -110,10 +110,9 @@ class NativeLoop:
         """Memrefs may overlap, so they are views of addresses rather than memories of their own."""
         type, word = DenseType.of(array), self._parameters.word
         encoded = isinstance(type.element, ElementType)
-        words = ir.view(
-            "memref", np.dtype(f"u{array.itemsize}") if encoded else type.dtype, word("at")
-        )
+        dtype, address = np.dtype(f"u{array.itemsize}") if encoded else type.dtype, word("at")
         shape, steps = ([word(name) for _ in array.shape] for name in ("size", "bytes"))
+        words = ir.view("memref", dtype, address, list(zip(shape, steps, strict=True)))
         strides = [
             ir.let("stride", 1 if axis == type.unit_axis else step // array.itemsize)
             for axis, step in enumerate(steps)

@@ -21,7 +21,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from sparsum import loops as ir
 from sparsum.elements.element import Element, ElementType, compute_type
 from sparsum.elements.registry import as_element
-from sparsum.errors import BoundsError
+from sparsum.errors import SparsumError
 from sparsum.lower.values import Values as Elements
 from sparsum.mlir import scalars
 from sparsum.mlir.run.attributes import element_of, lanes_of, shape_of
@@ -43,6 +43,10 @@ _MOST_OPERATIONS, _MOST_LANES, _MOST_LOCAL, _MOST_CALLS = 20_000, 256, 256, 16
 
 # Gets a value from the host, given that and the loop's operands.
 Fetch: TypeAlias = Callable[[Machine, Values], Value]
+
+
+class Stopped(SparsumError):
+    """A compiled loop failed one of its program's checks, whose number is the message."""
 
 
 @dataclass(eq=False)
@@ -82,11 +86,15 @@ class Appender:
         count = ir.let("count", self.state[0])
         with ir.when(count == self.state[1]):
             self.require(ir.call(self.grow) != 0, "the insertions do not fit in memory")
-        listed, capacity = ir.view("listed", INDEX, self.state[2]), ir.let("room", self.state[1])
-        ir.view("values", self.dtype, self.state[3])[count] = value
+        capacity, listed = ir.let("room", self.state[1]), self._array(2, INDEX, len(self.shape))
+        self._array(3, self.dtype, 1)[count] = value
         for axis, coordinate in enumerate(coordinates):
             listed[axis * capacity + count] = coordinate
         self.state[0] = count + 1
+
+    def _array(self, word: int, dtype: DType, rows: int) -> ir.Buffer:
+        axes = [(rows * self.state[1], ir.const(dtype.itemsize))]
+        return ir.view("insertions", dtype, self.state[word], axes)
 
 
 class Tracer(Machine):
@@ -169,7 +177,7 @@ class Tracer(Machine):
         return results.current()
 
     def require(self, condition: Value, otherwise: str) -> None:
-        ir.require(_scalar(condition), BoundsError, str(len(self.failures)))
+        ir.require(_scalar(condition), Stopped, str(len(self.failures)))
         self.failures.append((self.op, otherwise))
 
     def loop(self, op: Operation, handler: Handler, args: Values, trips: Value) -> Values:
