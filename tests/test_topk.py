@@ -12,6 +12,8 @@ import sparsum as ss
 from sparsum.lazy import blocks
 from sparsum.runtime import recycle
 
+FORMATS = ["csr", "csr", "dcsc", "coo", "bsr(2,2)", ("dense", "hashed")]
+
 
 def assert_largest(result, values, stored, k):
     """A NaN is largest, and a tie goes to the lowest coordinate."""
@@ -43,6 +45,9 @@ PROGRAMS = {
     "not yet seen": lambda t, u: ((t @ t.T @ t) * ~t.pattern()).prune(),
     "dense": lambda t, u: u @ u.T,
     "dense, not yet seen": lambda t, u: np.where(t.pattern(), -np.inf, u @ u.T[:, :50]),
+    "some columns": lambda t, u: (t @ t.T)[:, 60:3:-2],
+    "twice": lambda t, u: -ss.topk(t @ t.T, 9),
+    "transposed between": lambda t, u: ss.topk(t @ t.T, 9).T,
     "three axes": lambda t, u: np.einsum("ij,jk,jl->ikl", t, u[:50], t.T),
 }
 
@@ -62,12 +67,45 @@ def test_a_fused_product_gives_what_the_whole_one_does(name, format, monkeypatch
         assert_largest(fused, *whole, 4)
 
 
-def test_memory_is_for_the_result_and_one_block(monkeypatch):
+@pytest.mark.parametrize("seed", range(10))
+def test_random_products_in_one_kernel(seed):
+    rng = np.random.default_rng([10, seed])
+    rows, columns = pick(rng, [(), (9,), (9,), (3, 4)]), pick(rng, [30, 900, 900])
+    dtype, k = np.dtype(pick(rng, ["f8", "f4", "i2", "?"])), pick(rng, [1, 3, 40])
+    a, b = (
+        ss.asarray(random_array(rng, shape, dtype, pick(rng, [0.1, 0.8])), format=pick(rng, names))
+        for shape, names in (((*rows, 50), ["csf", "coo"]), ((50, columns), FORMATS))
+    )
+    scale = pick(rng, [np.ones, np.arange])(columns).astype(
+        dtype
+    )  # Ever larger ones fill the list.
+    program = pick(rng, [lambda a, b, s: a @ (b * s), lambda a, b, s: (a[..., 3:] @ b[3:]) * s])
+    with forced_threads(3):
+        fused = ss.jit(lambda *args: ss.topk(program(*args), k))(a, b, scale)
+    assert_largest(fused, *read_storage(ss.asarray(program(a, b, scale))), k)
+
+
+def test_rising_values_and_a_vast_axis():
+    wide = ss.from_coords(
+        [np.zeros(2000, int), np.arange(2000) << 30], np.arange(2000) // 3, (1, 2**50)
+    )
+    for k in (4, 2**40):
+        result = ss.jit(lambda a, b, k=k: ss.topk(a @ b, k))(ss.asarray([[2]], format="csr"), wide)
+        expected = [1995, 1996, 1998, 1999] if k == 4 else range(2000)
+        np.testing.assert_array_equal(result.buffers["coordinates1"] >> 30, expected)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [lambda t: t @ t.T, lambda t: (((s := t @ t.T) * (s > 0.1)).prune())[:, 1:]],
+    ids=["plain", "pruned"],
+)
+def test_memory_is_for_the_result_and_one_block(product, monkeypatch):
     monkeypatch.setattr(recycle, "SIZES", range(0))
     ss.set_num_threads(1)
     t = ss.asarray(scipy.sparse.random_array((8000, 40), density=0.2, format="csr", rng=0))
     tracemalloc.start()
-    result = ss.jit(lambda t: ss.topk(t @ t.T, 10))(t)
+    result = ss.jit(lambda t: ss.topk(product(t), 10))(t)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.nnz > 79_000 and peak < 60e6  # The product would take 600 MB.

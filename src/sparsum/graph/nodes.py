@@ -170,18 +170,19 @@ class Recurrence(Node):
 class Definition:
     """The tensor whose element at `indices` is `value`.
 
-    `links` tie indices together. `names` numbers the operands that a schedule can mention.
+    `links` tie indices together. `names` numbers the operands that a schedule can mention. With
+    `kept`, only the largest entries along the last index are stored, as many as its extent.
     """
 
     indices: tuple[Index, ...]
     value: Node
     links: tuple[Link, ...] = ()
     names: tuple[tuple[str, int], ...] = ()
+    kept: Index | None = None
 
     def __str__(self) -> str:
-        return f"out({','.join(self.indices)}) = {self.value}" + "".join(
-            f", {link}" for link in self.links
-        )
+        value = f"largest({self.indices[-1]}: {self.value})" if self.kept else self.value
+        return ", ".join([f"out({','.join(self.indices)}) = {value}", *map(str, self.links)])
 
 
 def reduction_name(op: Operator) -> str:

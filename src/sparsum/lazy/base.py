@@ -49,7 +49,6 @@ class Lazy:
     reads_values = True  # Of its arguments, and not only their patterns.
     effort = 0  # Of its own operation on one entry.
     is_frozen = False  # It reads no array that a user could change.
-    is_whole = False  # A slice of it cannot be had from slices of its arguments.
     parts: Any = None  # Its entries apart from its background, once they have been worked out.
     labels: Indices = ()  # Names for its indices, if a user gave them.
 
@@ -147,6 +146,10 @@ class Lazy:
 
     def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
         return True
+
+    def is_whole_along(self, axis: int) -> bool:
+        """Whether a slice of it cannot be had from the same slices of its arguments."""
+        return False
 
     def axis_in(self, arg: Lazy, axis: int) -> int | None:
         """The axis of an argument that runs along one of this expression's, if any does."""
@@ -337,6 +340,7 @@ class Kernel:
     ) -> None:
         self.result, self.body, self.schedule = result, body, schedule
         self.links: list[Link] = []
+        self.kept: Index | None = None
         self.names: dict[str, int] = {}
         self.element = as_element(result.dtype if dtype is None else dtype)
         self.operands: list[Content] = []
@@ -384,8 +388,9 @@ class Kernel:
             nodes.total(value, self.summed, op),
             tuple(self.links),
             tuple(self.names.items()),
+            self.kept,
         )
-        if not self.schedule and (
+        if not (self.schedule or self.kept) and (
             product := blas.contraction(definition, self.operands, self.extents)
         ):
             return conversions.convert(

@@ -4,19 +4,40 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from sparsum.eager import conversions, dispatch, operations, values
 from sparsum.eager.operands import Content
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.lazy import joining, structure, tape
-from sparsum.lazy.base import Constant, Lazy, Leaf, View
+from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, View
 from sparsum.lazy.elementwise import Elementwise
 from sparsum.lazy.stored import Stored
 
 # The entries of a block's largest temporary, which then stays in the last cache.
 _BLOCK_ENTRIES = 1 << 20
 _FIRST_ROWS, _GROWTH = 16, 4
+
+
+class Selection(Lazy):
+    """What `select` keeps of each row. A large product is never built whole for it."""
+
+    def __init__(self, arg: Lazy, select: Callable[[Lazy], Content], fill: Any) -> None:
+        super().__init__(arg.shape, arg.dtype, fill, [arg])
+        self.select, self.spread = select, frozenset(range(self.ndim))
+        self.has_sparse, self.has_vector, self.is_block = True, self.ndim == 1, False
+
+    def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
+        return False
+
+    def is_whole_along(self, axis: int) -> bool:
+        return axis == self.ndim - 1
+
+    def compute(self, format: Format | None = None) -> Content:
+        (arg,) = self.args
+        in_blocks = has_large_product(arg) and not self.is_block
+        return _by_blocks(arg, self.select) if in_blocks else self.select(arg)
 
 
 def has_large_product(value: Lazy) -> bool:
@@ -31,7 +52,7 @@ def _products(value: Lazy) -> Iterator[Lazy]:
         yield from (product for arg in value.args for product in _products(arg))
 
 
-def by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:
+def _by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:
     """`finish(value)`, which is sparse and treats each row on its own."""
     tape.spoil()
     slicer, blocks, start, rows = _Slicer(), [], 0, _FIRST_ROWS
@@ -41,7 +62,11 @@ def by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:
         for product in (product for product, count in uses.items() if count > 1):
             product.evaluated()
         blocks.append(Leaf(finish(block)))
-        done = (node.evaluated().content for node in (block, *uses) if not node.does_work)
+        done = (
+            node.evaluated().content
+            for node in (block, *uses, *slicer.selections)
+            if not node.does_work
+        )
         entries = max(map(conversions.count_entries, (blocks[-1].content, *done)))
         # Powers of two keep the plans few. Growing slowly bounds the cost of a surprise.
         wanted = min(rows * _BLOCK_ENTRIES // (entries + 1), rows * _GROWTH)
@@ -58,6 +83,7 @@ class _Slicer:
     def rows(self, value: Lazy, start: int, stop: int) -> Lazy:
         self.start, self.stop = start, stop
         self._sliced: dict[tuple[Lazy, int], Lazy] = {}
+        self.selections: list[Selection] = []
         return self._along(value, 0)
 
     def _along(self, value: Lazy, axis: int) -> Lazy:
@@ -70,7 +96,7 @@ class _Slicer:
         shape = (*value.shape[:axis], length, *value.shape[axis + 1 :])
         if isinstance(value, Constant):
             return Constant(value.value, shape, value.weak)
-        if not value.args or value.is_whole:
+        if not value.args or value.is_whole_along(axis):
             return structure.strided(
                 self._led_by(value, axis), axis, self.start, 1, length
             ).evaluated()
@@ -81,6 +107,9 @@ class _Slicer:
         sliced = value.on(args, shape)
         if isinstance(sliced, Stored):
             sliced.args = (self._summed_first(args[0], sliced.axes, sliced.kept[axis]),)
+        if isinstance(sliced, Selection):
+            sliced.is_block = True
+            self.selections.append(sliced)
         return sliced
 
     def _summed_first(self, value: Lazy, summed: tuple[int, ...], sliced: int) -> Lazy:

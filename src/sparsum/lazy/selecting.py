@@ -1,40 +1,16 @@
 """Keeps some of an expression's entries: the largest, or those that differ from the fill."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from sparsum.eager.largest import keep_largest
-from sparsum.eager.operands import Content
-from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
-from sparsum.formats.format import Format
-from sparsum.lazy import blocks, derivable, structure, tape
+from sparsum.eager import operations
+from sparsum.eager.operands import Content, base_of
+from sparsum.errors import ArgumentError, DeviceError, ShapeError, UnsupportedTypeError
+from sparsum.formats.storage import Storage
+from sparsum.lazy import blocks, derivable, structure
 from sparsum.lazy.base import Constant, Kernel, Lazy
 from sparsum.lazy.elementwise import Filtered
-
-
-class Selection(Lazy):
-    """What `select` keeps of each row. A large product is never built whole for it."""
-
-    is_whole = True
-
-    def __init__(self, arg: Lazy, select: Callable[[Lazy], Content], fill: Any) -> None:
-        super().__init__(arg.shape, arg.dtype, fill, [arg])
-        self.select, self.spread = select, frozenset(range(self.ndim))
-        self.has_sparse, self.has_vector = True, self.ndim == 1
-
-    def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
-        return False
-
-    def compute(self, format: Format | None = None) -> Content:
-        (arg,) = self.args
-        return (
-            blocks.by_blocks(arg, self.select)
-            if blocks.has_large_product(arg)
-            else self.select(arg)
-        )
 
 
 @derivable.step
@@ -45,11 +21,23 @@ def largest(value: Lazy, k: int) -> Lazy:
         raise ShapeError("topk needs a tensor with at least one dimension")
     if value.dtype.kind == "c":
         raise UnsupportedTypeError("complex numbers have no order, so none is the largest")
+    if value.on_gpu:
+        raise DeviceError("topk cannot be done on the GPU: call to_device('cpu') first")
     fill = value.fill if value.is_sparse else 0
     if not k or not value.size:
         return Filtered(value, Constant(np.False_, value.shape), fill)
-    keep = partial(keep_largest, k=int(k))
-    return Selection(value, lambda part: tape.call(keep, part.evaluated().content), fill)
+    return blocks.Selection(value, partial(_keep_largest, k=min(int(k), value.shape[-1])), fill)
+
+
+def _keep_largest(value: Lazy, k: int) -> Content:
+    """The kernel that computes a sparse value picks from it too, and stores nothing else."""
+    source = value if value.is_sparse and value.readers <= 1 else value.evaluated()
+    kernel = Kernel(source, source)
+    node = source.node(kernel, kernel.indices, as_factor=True)
+    (kernel.kept,) = kernel.new_indices([k], ["kept"])
+    stored = [base for base in map(base_of, kernel.operands) if isinstance(base, Storage)]
+    size = max((max(base.counts) for base in stored), default=value.size)
+    return kernel.run(node, operations.default_format(value.shape, size))
 
 
 @derivable.step
@@ -58,6 +46,6 @@ def pruned(value: Lazy) -> Lazy:
         return value
     if not blocks.has_large_product(value):
         return structure.without(value, value.fill)
-    return Selection(
+    return blocks.Selection(
         value, lambda part: structure.without(part.evaluated(), part.fill).compute(), value.fill
     )

@@ -47,8 +47,6 @@ class Strided(Lazy):
     """Elements `start + step * n` along an axis, and with a `window`, so many after each of them
     along a new last axis."""
 
-    is_whole = True
-
     def __init__(
         self, arg: Lazy, axis: int, start: int, step: int, length: int, window: int | None
     ) -> None:
@@ -63,6 +61,9 @@ class Strided(Lazy):
         self.spread = (
             arg.spread | {*range(arg.ndim, self.ndim)} if axis in arg.spread else arg.spread
         )
+
+    def is_whole_along(self, axis: int) -> bool:
+        return axis == self.axis or self.ndim > self.args[0].ndim
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         (arg,), axis = self.args, self.axis

@@ -14,6 +14,7 @@ from sparsum.errors import FormatError
 from sparsum.formats.level import Entry, Level
 from sparsum.formats.types import SparseType
 from sparsum.lower.flags import FlaggedWorkspace
+from sparsum.lower.largest import CountUpTo, Largest, MarkUpTo
 from sparsum.lower.placing import Append, Layers, Scatter
 from sparsum.lower.stage import Stage
 from sparsum.lower.sweep import Parts, Sink, Sweeper
@@ -52,7 +53,7 @@ class _Assembler:
         if self.write is Write.SCATTER:
             sweeper.divide(Parts.ONE_PER_WORKER, math.prod(self.sizes[:-1], start=ir.const(1)))
         elif self.write is Write.APPEND or (self.write is Write.UNION and sweeper.nest.staged):
-            sweeper.divide(Parts.MANY)
+            sweeper.divide(Parts.ONE if sweeper.nest.kept and len(self.sizes) == 1 else Parts.MANY)
         else:
             self.workspace = _WORKSPACES[self.write](sweeper, type)
 
@@ -137,11 +138,20 @@ class _Assembler:
         ):
             sink = self.stage = Stage(self.sweeper, layers, last)
             ordered = True
-        if self.workspace is None or last.stop <= len(self.workspace.outer):
+        workspace = self.workspace
+        if (kept := self.sweeper.nest.kept) and last.stop == len(self.sizes):
+            sweeper, k = self.sweeper, self.sweeper.scope.extents[kept]
+            if values is not None:
+                sink = Largest(sweeper, self.type, ir.minimum(k, values.length)).before(sink, True)
+            elif isinstance(workspace, Marks | FlaggedWorkspace):
+                workspace = MarkUpTo(sweeper, self.type, k)
+            else:
+                sink = CountUpTo(sweeper, self.type, k).before(sink, False)
+        if workspace is None or last.stop <= len(workspace.outer):
             self.sweeper.sweep(sink)
         elif self.write is not Write.UNION:
-            self.sweeper.sweep(self.workspace.before(sink, ordered))
+            self.sweeper.sweep(workspace.before(sink, ordered))
         elif ordered:
             self.sweeper.sweep(sink)
         else:
-            self.sweeper.sweep_operands(self.workspace.before(sink, ordered))
+            self.sweeper.sweep_operands(workspace.before(sink, ordered))

@@ -5,7 +5,7 @@ a list. A second layer of flags, and one word of bits above that, lead to the fl
 Vectors then turn 64 of them at a time into bits, which come out in order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -68,17 +68,33 @@ class FlaggedWorkspace(Workspace):
         if not self.ordered:
             self.count(ir.apply(ONES, bits), coordinates)
             return
-        with each_bit(bits, first) as coordinate:
-            known = {**coordinates, self.index: coordinate}
-            with self.sink.inside(self.index, known):
-                self.sink.insert(self.sums.load(coordinate), known)
-            self.sums[coordinate] = self.identity
+        sums = self.sums.after(first)
+        if self.sink.wants(sums.load(0)) is ir.TRUE:
+            with each_bit(bits, first) as coordinate:
+                self.pass_one(coordinate, self.sums.load(coordinate), coordinates)
+                self.sums[coordinate] = self.identity
+            return
+        wanted = _as_bits(lambda n: self.sink.wants(sums.load(n)))
+        with each_bit(bits & wanted, first) as coordinate:
+            self.pass_one(coordinate, self.sums.load(coordinate), coordinates)
+        _clear(sums, self.identity)
 
 
 def _take(flags: ir.Buffer, run: ir.Expr) -> ir.Expr:
     """One run of flags as the bits of a word. It clears them."""
-    bits, own = ir.var("bits", 0), flags.after(run << _BITS)
+    own = flags.after(run << _BITS)
+    bits = _as_bits(lambda n: own.load(n) < 0)
+    _clear(own, 0)
+    return bits
+
+
+def _as_bits(holds: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
+    bits = ir.var("bits", 0)
     with ir.loop("n", 0, _RUN, lanes=_RUN) as n:
-        ir.update(bits, ir.cast(own.load(n) < 0, INDEX) << n, OR)
-        own[n] = 0
+        ir.update(bits, ir.cast(holds(n), INDEX) << n, OR)
     return ir.let("bits", bits)
+
+
+def _clear(run: ir.Buffer, value: ir.Value) -> None:
+    with ir.loop("n", 0, _RUN, lanes=_RUN) as n:
+        run[n] = value

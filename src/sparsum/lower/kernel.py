@@ -8,7 +8,6 @@ from sparsum.loops.prune import prune
 from sparsum.lower.assemble import assemble
 from sparsum.lower.dense import write_dense, write_values
 from sparsum.lower.fibers import sort_fibers
-from sparsum.lower.largest import keep_largest
 from sparsum.lower.operands import Parameters
 from sparsum.lower.runs import copy_runs
 from sparsum.lower.sort import sort_entries
@@ -19,7 +18,6 @@ from sparsum.lower.values import recode
 from sparsum.schedule.nest import (
     CopyRuns,
     Job,
-    Largest,
     Nest,
     Recode,
     Sort,
@@ -47,9 +45,6 @@ def lower(
                 )
             case SortFibers():
                 results = sort_fibers(parameters.sparse("A", job.source), parameters.team)
-            case Largest():
-                k = parameters.word("k")
-                results = keep_largest(parameters.sparse("A", job.source), k, parameters.team)
             case Recode():
                 count = parameters.word("count")
                 source = parameters.values("values", job.source, uniform=False)

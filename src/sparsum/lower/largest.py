@@ -1,89 +1,115 @@
-"""The kernel that keeps the k largest entries of each fiber, in the order in which they lie.
+"""Keeps the largest entries under each parent of a result, as they are computed.
 
-A heap finds the k-th largest value. A second pass takes all that is larger, and the first of the
-entries that equal it. As in NumPy's sort, a NaN is larger than any number.
+A heap holds the k largest values so far, and an entry is listed only if it exceeds the least of
+them. The list stays in order of coordinates, and is thinned out when it is full and at the end. As
+in NumPy's sort, a NaN is larger than any number.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sparsum import loops as ir
-from sparsum.lower.fiber import Fiber
-from sparsum.lower.operands import SparseOperand
-from sparsum.lower.tally import OneEach
-from sparsum.lower.team import MAX_PARTS, Team, even_share
+from sparsum.formats.types import SparseType
+from sparsum.lower.sort import Columns
+from sparsum.lower.sweep import Coordinates, Sweeper
+from sparsum.lower.workspace import PADDING, Marks, Workspace
 
-_PADDING = 16  # Elements between two threads' heaps.
+# Of n values in random order, only about k log(n / k) are ever listed.
+_SPARE = 256
 
 
-def keep_largest(operand: SparseOperand, k: ir.Expr, team: Team) -> list[ir.Buffer]:
-    """Gives the positions, coordinates and values of a compressed last level."""
-    type, level = operand.type, operand.level(len(operand.sizes) - 1)
-    parents = [ir.const(1), *operand.counts][-2]
+class Largest(Workspace):
+    """Takes distinct entries in order. It leaves the sweeper's parts as they are."""
 
-    def fiber(parent: ir.Expr) -> Fiber:
-        start, stop = (ir.let("bound", bound) for bound in level.slots(parent))
-        return Fiber(level, parent, start, stop, runs=False)
+    def __init__(self, sweeper: Sweeper, type: SparseType, k: ir.Expr) -> None:
+        super().__init__(sweeper, type)
+        (self.index,), self.k = self.inner, ir.let("k", k)
+        self.capacity = ir.let("capacity", 2 * self.k + _SPARE)
+        self.stride = ir.let("stride", self.capacity + PADDING)
+        size = sweeper.workers * self.stride
+        keys = [ir.allocate("candidates", type.coordinates, size)]
+        self._lists = Columns(keys, ir.allocate("candidate_values", type.dtype, size))
+        self._heaps = ir.allocate("heaps", type.dtype, size)
 
-    def length(parent: ir.Expr) -> ir.Expr:
-        start, stop = level.slots(parent)
-        return ir.minimum(stop - start, k)
+    @contextmanager
+    def owned_by(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
+        self.list = self._lists.after(worker * self.stride)
+        self.heap = self._heaps.after(worker * self.stride)
+        self.least = ir.var("least", ir.const(0, self.heap.dtype))
+        yield
 
-    positions = OneEach(type, team, parents).scan(length)
-    coordinates = ir.allocate("coordinates", type.coordinates, total := positions[parents])
-    values = ir.allocate("values", type.dtype, total)
-    workers = team.workers(2 * operand.counts[-1], k)
-    parts = ir.let("parts", ir.minimum(16 * workers - 15, MAX_PARTS))
-    heaps = ir.allocate("heaps", type.dtype, workers * (k + _PADDING))
-    with ir.parallel(parts, workers) as (part, worker):
-        first, last = (even_share(parents, number, parts) for number in (part, part + 1))
-        with ir.loop("parent", first, last) as parent:
-            own, at = fiber(parent), ir.var("at", positions[parent])
-            count = ir.let("count", positions[parent + 1] - at)
-            with ir.when(count > 0):
-                least, ties = _cut(own, operand, heaps.pinned(worker * (k + _PADDING)), count)
-                with own.each("slot") as (_, entry):
-                    value = ir.let("value", operand.values.load(entry.position))
-                    with ir.when(~_above(least, value)):
-                        tied = ir.let("tied", ~_above(value, least))
-                        with ir.when(~tied | (ties > 0)):
-                            coordinates[at], values[at] = entry.coordinate, value
-                            ir.update(at, 1)
-                            ir.update(ties, -ir.cast(tied, ties.dtype))
-    return [positions, coordinates, values]
+    def wants(self, value: ir.Expr) -> ir.Expr:
+        return _above(value, self.least) | (self.filled < self.k)
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        with ir.when(self.wants(value := ir.let("value", value))):
+            self.list.store(self.filled, [coordinates[self.index], value])
+            ir.update(self.filled, 1)
+            with ir.when(self.filled == self.k), ir.loop("n", 0, self.k) as n:
+                root = ir.let("root", self.k - 1 - n)
+                self._sift(root, ir.let("value", self.list.values.load(root)))
+            with ir.when(self.filled > self.k):
+                self._sift(ir.const(0), value)
+            with ir.when(self.filled >= self.k):
+                ir.assign(self.least, self.heap.load(0))
+            with ir.when(self.filled == self.capacity):
+                self._thin()
+
+    def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
+        with ir.when(filled > self.k):
+            self._thin()
+        with ir.loop("n", 0, self.filled) as n:
+            coordinate = ir.let(str(self.index), self.list.keys[0][n])
+            self.pass_one(coordinate, self.list.values.load(n), coordinates)
+
+    def _sift(self, root: ir.Expr, value: ir.Expr) -> None:
+        """Puts `value` in place of the root's, so that no value is above its children."""
+        heap, hole = self.heap, ir.var("hole", root)
+        with ir.block("sifting", repeats=True) as leave_if:
+            left = ir.let("left", 2 * hole + 1)
+            leave_if(left >= self.k)
+            right = ir.let("right", ir.minimum(left + 1, self.k - 1))
+            child = ir.let("child", ir.select(_above(*map(heap.load, (left, right))), right, left))
+            leave_if(~_above(value, heap.load(child)))
+            heap[hole] = heap.load(child)
+            ir.assign(hole, child)
+        heap[hole] = value
+
+    def _thin(self) -> None:
+        """Leaves k entries: those above the least in the heap, and the first that equal it."""
+        ties, kept = ir.var("ties", 0), ir.var("kept", 0)
+        with ir.loop("n", 0, self.k) as n:
+            ir.update(ties, ~_above(self.heap.load(n), self.least))
+        with ir.loop("n", 0, self.filled) as n:
+            *_, value = fields = self.list.load(n)
+            above = ir.let("above", _above(value, self.least))
+            tied = ir.let("tied", ~above & ~_above(self.least, value) & (ties > 0))
+            self.list.store(kept, fields)
+            ir.update(kept, above | tied)
+            ir.update(ties, -ir.cast(tied, ties.dtype))
+        ir.assign(self.filled, kept)
 
 
 def _above(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return ~(a <= b) & (b == b)
 
 
-def _cut(
-    fiber: Fiber, operand: SparseOperand, heap: ir.Buffer, k: ir.Expr
-) -> tuple[ir.Expr, ir.Var]:
-    """The k-th largest value, and how many of the k largest equal it."""
-    with ir.loop("n", 0, k) as n:
-        heap[n] = operand.values.load(fiber.entry(fiber.start + n).position)
-    with ir.loop("n", 0, k >> 1) as n:
-        root = ir.let("root", (k >> 1) - 1 - n)
-        _sink(heap, k, root, ir.let("value", heap.load(root)))
-    least = ir.var("least", heap.load(0))
-    with ir.loop("slot", fiber.start + k, fiber.stop) as slot:
-        value = ir.let("value", operand.values.load(fiber.entry(slot).position))
-        with ir.when(~(value <= least)), ir.when(least == least):
-            _sink(heap, k, ir.const(0), value)
-            ir.assign(least, heap.load(0))
-    ties = ir.var("ties", 0)
-    with ir.loop("n", 0, k) as n:
-        ir.update(ties, ~_above(heap.load(n), least))
-    return ir.let("least", least), ties
+class CountUpTo(Workspace):
+    """Counts distinct entries, and leaves a parent as soon as it has k, which is usually early."""
+
+    def __init__(self, sweeper: Sweeper, type: SparseType, k: ir.Expr) -> None:
+        super().__init__(sweeper, type)
+        self.k = k
+
+    @contextmanager
+    def gathering(self, coordinates: Coordinates) -> Iterator[None]:
+        with super().gathering(coordinates), ir.block("enough") as self.leave_if:
+            yield
+
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        super().insert(value, coordinates)
+        self.leave_if(self.filled >= self.k)
 
 
-def _sink(heap: ir.Buffer, size: ir.Expr, root: ir.Expr, value: ir.Expr) -> None:
-    """Puts `value` in place of the root's, so that no value is above its children."""
-    hole = ir.var("hole", root)
-    with ir.block("sinking", repeats=True) as leave_if:
-        left = ir.let("left", 2 * hole + 1)
-        leave_if(left >= size)
-        right = ir.let("right", ir.minimum(left + 1, size - 1))
-        child = ir.let("child", ir.select(_above(heap.load(left), heap.load(right)), right, left))
-        leave_if(~_above(value, heap.load(child)))
-        heap[hole] = heap.load(child)
-        ir.assign(hole, child)
-    heap[hole] = value
+class MarkUpTo(CountUpTo, Marks):
+    """The same for terms, of which several may have one coordinate."""

@@ -43,6 +43,10 @@ class Sink:
         with ir.when(term.present, unpredictable=True):
             self.insert(term.value, scope.coordinates)
 
+    def wants(self, value: ir.Expr) -> ir.Expr:
+        """False only if inserting this value would change nothing, now or later in this parent."""
+        return ir.TRUE
+
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
         raise NotImplementedError
 
@@ -75,9 +79,16 @@ class Sweeper:
         roots = dict.fromkeys(sparse, Path(0, ir.const(0), ir.TRUE))
         self.scope = Scope(nest, extents, sparse, dense, {}, {PINNED: ir.const(0)}, roots)
         self.work, self.terms = estimate_work(self.scope, self.team.grain)
+        self._is_divided = False
 
     def divide(self, rule: Parts, private: ir.Value = 0) -> None:
-        """Chooses threads and parts, given how many elements each thread needs to itself."""
+        """Chooses threads and parts, given how many elements each thread needs to itself.
+
+        The first choice stands.
+        """
+        if self._is_divided:
+            return
+        self._is_divided = True
         # A table of a first level is filled once, and then only read.
         own = [key for key in self.nest.tables if key[1] > 0]
         private = sum(map(self._table_size, own), ir.expr(private))

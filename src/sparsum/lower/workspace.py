@@ -8,7 +8,6 @@ sorted and added up. Clearing takes time in proportion to the entries, not to th
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
@@ -26,11 +25,11 @@ from sparsum.scalar.dtypes import INDEX
 from sparsum.scalar.operators import MAXIMUM
 
 _STAMP = np.dtype(np.uint16)
-_PADDING = 64  # Elements between two threads' memory, so that they share no cache line.
+PADDING = 64  # Elements between two threads' memory, so that they share no cache line.
 
 
-class Workspace(Sink, ABC):
-    """A sink that stands `before` another. It chooses the sweeper's parts."""
+class Workspace(Sink):
+    """A sink that stands `before` another, and chooses the sweeper's parts. As it is, it counts."""
 
     def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
         indices = sweeper.nest.result_levels
@@ -47,17 +46,17 @@ class Workspace(Sink, ABC):
     @contextmanager
     def part(self, part: ir.Expr, worker: ir.Expr) -> Iterator[None]:
         with self.sink.part(part, worker), self.owned_by(part, worker):
-            with nullcontext() if self.outer else self._gathering({}):
+            with nullcontext() if self.outer else self.gathering({}):
                 yield
 
     @contextmanager
     def inside(self, index: Variable, coordinates: Coordinates) -> Iterator[None]:
         with self.sink.inside(index, coordinates) if index in self.outer else nullcontext():
-            with self._gathering(coordinates) if self.outer[-1:] == (index,) else nullcontext():
+            with self.gathering(coordinates) if self.outer[-1:] == (index,) else nullcontext():
                 yield
 
     @contextmanager
-    def _gathering(self, coordinates: Coordinates) -> Iterator[None]:
+    def gathering(self, coordinates: Coordinates) -> Iterator[None]:
         self.filled = ir.var("filled", 0)
         yield
         self.drain(ir.let("filled", self.filled), coordinates)
@@ -68,13 +67,22 @@ class Workspace(Sink, ABC):
             with self.sink.inside(self.inner[0], coordinates):
                 self.sink.insert(ir.const(0), coordinates)
 
-    @abstractmethod
+    def pass_one(self, coordinate: ir.Expr, value: ir.Expr, coordinates: Coordinates) -> None:
+        """Gives the sink an entry of the only inner level."""
+        known = {**coordinates, self.inner[0]: coordinate}
+        with self.sink.inside(self.inner[0], known):
+            self.sink.insert(value, known)
+
     def owned_by(self, part: ir.Expr, worker: ir.Expr) -> AbstractContextManager[None]:
         """Wraps one part, which uses the memory of `worker`."""
+        return nullcontext()
 
-    @abstractmethod
+    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
+        ir.update(self.filled, 1)
+
     def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
         """Passes on what was gathered, and leaves the workspace ready for more."""
+        self.count(filled, coordinates)
 
 
 class Marks(Workspace):
@@ -89,7 +97,7 @@ class Marks(Workspace):
         self.index, *self.block = self.inner
         self.extent = sweeper.scope.extents[self.index]
         sweeper.divide(self.parts_rule, private=self.extent)
-        self.stride = ir.let("stride", self.extent + _PADDING)
+        self.stride = ir.let("stride", self.extent + PADDING)
         self._marks = ir.allocate("marks", _STAMP, sweeper.workers * self.stride, zeroed=True)
 
     @contextmanager
@@ -174,7 +182,7 @@ class ListWorkspace(Workspace):
         super().__init__(sweeper, type)
         sweeper.divide(self.parts_rule)
         longest = _LongestList(sweeper, type).measure(sweeper)
-        self.stride = ir.let("stride", longest + _PADDING)
+        self.stride = ir.let("stride", longest + PADDING)
         # One very long list must not be multiplied by the number of threads.
         sweeper.workers = ir.let(
             "workers", ir.minimum(sweeper.workers, 1 + sweeper.work // self.stride)
@@ -229,9 +237,6 @@ class _LongestList(Workspace):
         self.longest = ir.var("longest", 0)
         yield
         self.by_part[part] = self.longest
-
-    def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
-        ir.update(self.filled, 1)
 
     def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
         ir.update(self.longest, filled, MAXIMUM)

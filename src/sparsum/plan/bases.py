@@ -39,8 +39,8 @@ def scheduled_loops(problem: Problem, schedule: Schedule) -> Basis:
 def _independent(problem: Problem) -> Iterator[Basis]:
     """The indices, less one of those that each link ties. The first has no link's source."""
     links = problem.definition.links
-    offsets = {link.offset for link in links}
-    indices = [index for index, _ in problem.extents if index != PINNED and index not in offsets]
+    numbers = {PINNED, problem.definition.kept, *(link.offset for link in links)}
+    indices = [index for index, _ in problem.extents if index not in numbers]
     for dropped in islice(_unlooped(problem), _MOST_CHOICES):
         kept = tuple(index for index in indices if index not in dropped)
         known = {*kept, *(d.variable for d in deduce((PINNED, *kept), (), links))}

@@ -53,7 +53,8 @@ def _bare_nest(problem: Problem, order: Sequence[Variable], result: OperandType)
     blocks = {(v.of, v.divisor) for v in order if isinstance(v, Digit)}
     loops = tuple(map(Loop, outer))
     ragged, links = problem.ragged & blocks, problem.definition.links
-    return Nest(types, result, indices, loops, inner, Write.APPEND, space, ragged, op, links=links)
+    nest = Nest(types, result, indices, loops, inner, Write.APPEND, space, ragged, op, links=links)
+    return replace(nest, kept=problem.definition.kept)
 
 
 def _fold_sums(node: Node, order: Sequence[Variable], needs: Needs) -> Node:
@@ -85,6 +86,8 @@ def _depends(node: Node, loop: Variable, needs: Needs) -> bool:
 
 def _is_legal(nest: Nest) -> bool:
     """Whether every level is only asked to do what it can."""
+    if nest.kept and len(nest.entered) < len(nest.indices) - 1:
+        return False  # The largest are picked under one parent at a time.
     stepped: set[tuple[Access, int]] = set()
     for loop, node, bound in nest.sites:
         merged = nest.merged(loop.index, node, bound)

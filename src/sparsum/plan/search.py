@@ -260,7 +260,7 @@ def _candidates(problem: Problem, order: Order, result: OperandType) -> Iterator
 
 
 def _compute(problem: Problem, nest: Nest) -> Candidate:
-    by_parent = nest.entered and not problem.vectors.warps
+    by_parent = (nest.entered or nest.kept) and not problem.vectors.warps
     if nest.write is not Write.LIST_WORKSPACE or by_parent or nest.op is not ADD:
         return _tuned(problem, nest)
     # No outer loop is in order: list every term, sort the list in parallel, and pack it.

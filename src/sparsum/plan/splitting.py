@@ -33,7 +33,8 @@ class Split(NamedTuple):
         indices = [PINNED if index == ONE else index for index in made.indices]
         factors = (nodes.access(slot, indices, made.value.dtype), *self.others)
         whole = self.whole.with_operand(slot, temporary)
-        return _part(whole, whole.definition.indices, factors, self.summed, whole.format)
+        own = whole.definition
+        return _part(whole, own.indices, factors, self.summed, whole.format, own.kept)
 
 
 def splits(problem: Problem) -> Iterator[Split]:
@@ -83,13 +84,14 @@ def _part(
     factors: Sequence[Node],
     summed: Sequence[Index],
     format: Format,
+    kept: Index | None = None,
 ) -> Part:
     numbers = tuple(dict.fromkeys(a.operand for factor in factors for a in factor.accesses))
     value = nodes.total(nodes.renumbered(nodes.combine(MULTIPLY, factors), numbers), summed)
-    used = dict.fromkeys((*indices, *_indices(factors), *summed))
+    used = dict.fromkeys((*indices, *_indices(factors), *summed, *filter(None, [kept])))
     problem = replace(
         whole,
-        definition=Definition(indices, value),
+        definition=Definition(indices, value, kept=kept),
         operands=tuple(whole.operands[number] for number in numbers),
         extents=tuple((index, whole.extent.get(index, 1)) for index in used),
         format=format,

@@ -21,7 +21,7 @@ def with_write(problem: Problem, nest: Nest) -> Nest:
         return replace(
             nest, write=Write.OVERWRITE if _reaches_every_element(nest) else Write.UPDATE
         )
-    if not _keeps_pattern(problem, nest, result):
+    if nest.kept or not _keeps_pattern(problem, nest, result):
         write = _assembly(problem, nest, result)
         return replace(
             nest, write=write, distant=write is Write.SCATTER and problem.entries > _CACHED_ENTRIES
@@ -36,7 +36,7 @@ def _assembly(problem: Problem, nest: Nest, result: SparseType) -> Write:
     if problem.vectors.warps:
         return Write.LIST_WORKSPACE if unsorted else Write.APPEND
     if not unsorted:
-        return Write.UNION if _ends_in_union(problem, nest) else Write.APPEND
+        return Write.UNION if not nest.kept and _ends_in_union(problem, nest) else Write.APPEND
     if _scatters_in_order(nest, result):
         return Write.SCATTER
     if result.arrangement is Arrangement.ANY:
@@ -127,6 +127,6 @@ def _can_stage(problem: Problem, nest: Nest, result: SparseType) -> bool:
         nest.write in (Write.APPEND, Write.UNION, Write.DENSE_WORKSPACE, Write.FLAGGED_WORKSPACE)
         and len(counts) > 1
         and all(result.format.traits[level].by_number for level in result.format.groups[-1])
-        and not nest.unordered
+        and not (nest.unordered or nest.kept)
         and support(nest.value, lambda a: counts.get(a, math.inf), min, max) < STAGE_LIMIT
     )

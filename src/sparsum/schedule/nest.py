@@ -97,6 +97,7 @@ class Nest:
     fixed: tuple[tuple[Index, int], ...] = ()  # Extents that are part of the code.
     staged: bool = False
     distant: bool = False
+    kept: Index | None = None  # As in a definition.
     share: int | None = None  # The work in each part, if a schedule says.
 
     @cached_property
@@ -105,7 +106,8 @@ class Nest:
         mentioned = (index for access in self.value.accesses for index in access.indices)
         looped = (index for loop, _, _ in self.sites for index in dimensions_of(loop.index))
         linked = (index for link in self.links for index in (*link.members, link.offset))
-        return tuple(dict.fromkeys((*self.indices, *mentioned, *looped, *linked)))
+        kept = [self.kept] if self.kept else []
+        return tuple(dict.fromkeys((*self.indices, *mentioned, *looped, *linked, *kept)))
 
     @cached_property
     def sparse(self) -> dict[Access, SparseType]:
@@ -224,6 +226,7 @@ class Nest:
         used = sorted({access.operand for access in self.value.accesses})
         lines = [f"{operand_name(number)}: {self.operands[number]}" for number in used]
         lines.append(f"out: {self.result}, written {self.write.value}" + ", staged" * self.staged)
+        lines += [f"keep the largest along {self.indices[-1]}"] if self.kept else []
         for access, level in self.lookups:
             how = " in a table" * ((access, level) in self.tables)
             lines.append(f"look up {self.level_indices[access][level]} of {access}{how}")
@@ -274,13 +277,6 @@ class SortFibers:
 
 
 @dataclass(frozen=True)
-class Largest:
-    """Keeps the largest entries under each parent of the last level, which it compresses."""
-
-    source: SparseType
-
-
-@dataclass(frozen=True)
 class Recode:
     """Converts a buffer of values from one element type to another."""
 
@@ -296,4 +292,4 @@ class CopyRuns:
     columns: tuple[DType, ...]
 
 
-Job: TypeAlias = Nest | Sort | Validate | SortFibers | Largest | Recode | CopyRuns
+Job: TypeAlias = Nest | Sort | Validate | SortFibers | Recode | CopyRuns
