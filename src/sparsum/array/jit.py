@@ -66,13 +66,15 @@ class Jitted(Explained):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         key, operands = replay.key_of(args)
-        if kwargs or self._bindings is None:
-            key = None
         for read, value in self._bindings or ():
             if read() is not value:
                 self._replays, self._promising = {}, set()
-        if play := self._replays.get(key):
+        if not kwargs and (play := self._replays.get(key)):
             return play(*operands)
+        return self._run(args, kwargs, None if kwargs or self._bindings is None else key, operands)
+
+    def _run(self, args: Any, kwargs: Any, key: Hashable | None, operands: list[Any]) -> Any:
+        """Runs the function, unless only scalars are new, and keeps its tape for `key`."""
         if key is not None and key not in self._replays:
             general, data = replay.key_of(args, any_reals=True)
             if general in self._promising:
@@ -91,7 +93,7 @@ class Jitted(Explained):
             if not self._replays or len(self._replays) >= _REMEMBERED:
                 self._replays, self._promising = {}, set()
                 self._bindings = purity.bindings(self._like)
-            play = None if self._bindings is None else replay.player(steps, made, args)
+            play = None if self._bindings is None else replay.player(steps, made, args, operands)
             self._replays[key] = play
             if play and general not in self._replays:
                 self._promising.add(general)
@@ -106,7 +108,7 @@ class Jitted(Explained):
                 made, _ = self._trace(hidden, {}, hidden)
         except Exception:  # It needs a true number. Any fault of its own will be raised again.
             return None
-        return replay.player(steps, made, args)
+        return replay.player(steps, made, args, data)
 
     def _trace(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Any, list[Any]]:
         """The results as tensors, and the new value of each argument that is to change."""

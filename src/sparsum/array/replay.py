@@ -5,8 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from sparsum.array.tensor import Tensor
+from sparsum.eager import dispatch
 from sparsum.formats.storage import Storage
 from sparsum.lazy.base import Leaf
 from sparsum.lazy.tape import Tape
@@ -18,12 +20,14 @@ def key_of(args: Sequence[Any], any_reals: bool = False) -> tuple[Hashable | Non
 
     With `any_reals`, real scalars are data too, and their values are no part of the key.
     """
-    key: tuple[Any, ...] = ()
+    key: tuple[Any, ...] = (dispatch.mode(),)
+    if key[0] is None:
+        return None, []
     operands = []
     for arg in args:
         kind = type(arg)
         data = arg._data if kind is Tensor else arg
-        if type(data) is np.ndarray and data.ndim:
+        if type(data) is ndarray and data.ndim:
             key += (kind, data.dtype, data.shape, data.strides)
         elif type(data) is Storage or (kind is Tensor and getattr(data, "device", "") == "cuda"):
             key += (data.signature, arg._fill)
@@ -59,7 +63,9 @@ class Number(Leaf):
         self.weak = weak
 
 
-def player(tape: Tape, results: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
+def player(
+    tape: Tape, results: Any, args: Sequence[Any], operands: Sequence[Any]
+) -> Callable[..., Any] | None:
     """A function that gives results like these, which are one tensor or a tuple of them."""
     several = type(results) is tuple
     given = results if several else (results,)
@@ -72,6 +78,8 @@ def player(tape: Tape, results: Any, args: Sequence[Any]) -> Callable[..., Any] 
     if several:
         return lambda *operands: tuple(map(operator.call, wrappers, play(*operands)))
     (wrap,) = wrappers
+    if run := tape.shortcut(operands, results._data):
+        return run if wrap is np.asarray else lambda *operands: wrap(run(*operands))
     return lambda *operands: wrap(play(*operands)[0])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import html
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import DTypeLike
 
 from sparsum.array.methods import Methods
@@ -353,6 +353,8 @@ class Tensor(Methods):
         """In a notebook, a picture of the pattern."""
         if not isinstance(self._data, Storage) or not is_sparse(self._data):
             return None
+        import html
+
         png = base64.b64encode(picture.spy(self.to_device("cpu")._stored, 256)).decode()
         return (
             f'<p><code>{html.escape(repr(self))}</code></p><img src="data:image/png;base64,{png}">'
@@ -374,10 +376,10 @@ class Tensor(Methods):
         return self.T if given is None else self.functions[np.transpose](self, given)
 
     def __matmul__(self, other: Any) -> Result:
-        if type(other) is np.ndarray and type(self._data) is Storage and self._fill is None:
+        if type(other) is ndarray and type(self._data) is Storage and self._fill is None:
             # Solvers make this call over and over on small inputs, where each microsecond shows.
             result = _product(self._data, other)
-            if type(result) is np.ndarray and result.ndim:
+            if type(result) is ndarray and result.ndim:
                 return result
             return result[()] if type(result) is np.ndarray else Tensor(result)
         if type(other) is np.ndarray and type(self._data) is Implicit and self.ndim == 2:

@@ -8,11 +8,12 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray  # On the paths of small calls, `np.` would cost a twentieth.
 
 from sparsum.backend.target import Target
 from sparsum.compiler import Program
 from sparsum.eager import values
-from sparsum.eager.operands import Broadcast, Content, base_of, is_on_gpu
+from sparsum.eager.operands import Broadcast, Content, base_of, is_on_gpu, signature
 from sparsum.eager.operations import Request
 from sparsum.errors import DeviceError
 from sparsum.formats.format import Format
@@ -73,6 +74,19 @@ def prepared(operation: Operation, *options: Hashable) -> Runner:
     return _runners.get(key) or _remember(key, _prepare(operation, options))
 
 
+def mode() -> Hashable | None:
+    """What decides a runner besides its operands, or None if launches are being recorded."""
+    return None if _recorder.get() else checks_bounds.get()
+
+
+def resolved(function: Runner, operands: Sequence[Any]) -> Runner:
+    """A function that was `prepared` and has run, for just such operands and the present `mode`."""
+    key: tuple[Hashable, ...] = (function, None, checks_bounds.get())
+    for data in operands:
+        key += signature(data) if type(data) is ndarray else (getattr(data, "signature", None),)
+    return _runners.get(key, function)
+
+
 def _remember(key: Hashable, runner: Runner) -> Runner:
     if len(_runners) >= _REMEMBERED:
         _runners.clear()  # Plans and kernels are cached too, so little is lost.
@@ -84,11 +98,10 @@ def _prepare(operation: Operation, options: tuple[Hashable, ...]) -> Runner:
     def call(*operands: Any) -> Result:
         key: tuple[Hashable, ...] = (call, _recorder.get(), checks.get())
         for data in operands:  # `operands.signature`, without the call.
-            key += (
-                (data.dtype, data.shape, data.strides)
-                if type(data) is np.ndarray
-                else (data.signature,)
-            )
+            if type(data) is ndarray:
+                key += (data.dtype, data.shape, data.strides)
+            else:
+                key += (data.signature,)
         return (_runners.get(key) or first_time(key, operands))(*operands)
 
     def first_time(key: Hashable, operands: Sequence[Content]) -> Runner:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -71,7 +70,7 @@ def base_of(content: Content) -> Data:
     return content.base if isinstance(content, Broadcast) else content
 
 
-def signature(content: Content | Steps) -> Hashable:
+def signature(content: Content | Steps) -> Any:
     """Operands with one signature get one plan."""
     if isinstance(content, np.ndarray):
         return content.dtype, content.shape, content.strides

@@ -13,6 +13,8 @@ from contextvars import ContextVar
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
+from sparsum.eager import dispatch
+
 T = TypeVar("T")
 
 _tape: ContextVar[Tape | None] = ContextVar("tape", default=None)
@@ -82,8 +84,17 @@ class Tape:
 
         return play
 
+    def shortcut(self, operands: Sequence[Any], result: Any) -> Callable[..., Any] | None:
+        """If one kernel gives the result, a function of like operands that goes straight to it."""
+        if [step.output for step in self._steps] != [self.slot(result)] or self.spoiled:
+            return None
+        (step,), rest = self._steps, tuple(self._values[self._operands :])
+        pick = _picker(step.inputs)
+        run = dispatch.resolved(step.function, pick((*operands, *rest)))
+        return lambda *operands: run(*pick(operands + rest))
 
-def _picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+
+def _picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(slots[0], slots[0] + 1))
 
 

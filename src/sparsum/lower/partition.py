@@ -1,5 +1,6 @@
 """Estimates the work in a nest, and splits its outermost loop into parts of equal work."""
 
+import math
 import operator
 
 from sparsum import loops as ir
@@ -18,8 +19,9 @@ _LOOP_START = 4
 _MERGE_STEP = 3.0
 _ASSEMBLY = 2.0
 
-# Threads that scatter at random trade cache lines, so they pay off only after so many grains.
-_SCATTER_GRAINS = 72.0
+# Threads that scatter at random trade a cache line or two of each parent. That matters until the
+# result is too large to stay in one core's cache anyway.
+_TRADE, _SCATTER_GRAINS = 40.0, 72.0
 _SAMPLES = 32
 
 
@@ -41,8 +43,9 @@ def estimate_work(scope: Scope, grain: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
     if nest.assembles:
         work += visits[nest.order] * _ASSEMBLY
     if nest.write is Write.SCATTER:
-        trading = ir.select(_keeps_to_itself(scope), 0.0, _SCATTER_GRAINS * ir.cast(grain, FLOAT64))
-        work = ir.maximum(work - trading, 0.0)
+        parents = math.prod(ir.cast(scope.extents[v], FLOAT64) for v in nest.result_levels[:-1])
+        trading = ir.minimum(parents * _TRADE, _SCATTER_GRAINS * ir.cast(grain, FLOAT64))
+        work = ir.maximum(work - ir.select(_keeps_to_itself(scope), 0.0, trading), 0.0)
     work, terms = (
         ir.cast(ir.minimum(count, 2.0**60), INDEX) for count in (work, visits[nest.order])
     )
