@@ -169,6 +169,7 @@ def load(text):
     code = machine.object_code(text + "\ndeclare void @grid_access(ptr, i64, i64, i64)", host())
     imports = {f"grid_{n}": ctypes.cast(f, ctypes.c_void_p).value for n, f in CALLBACKS.items()}
     addresses = machine.link(code, imports, [name for name, _, _ in declared])
+    addresses.detach()  # The functions outlive it.
     return {
         name: _kernel(name, addresses[name], params, int(most)) for name, params, most in declared
     }
