@@ -76,12 +76,12 @@ def prepared(operation: Operation, *options: Hashable) -> Runner:
 
 def mode() -> Hashable | None:
     """What decides a runner besides its operands, or None if launches are being recorded."""
-    return None if _recorder.get() else checks_bounds.get()
+    return None if _recorder.get() else checks.get()
 
 
 def resolved(function: Runner, operands: Sequence[Any]) -> Runner:
     """A function that was `prepared` and has run, for just such operands and the present `mode`."""
-    key: tuple[Hashable, ...] = (function, None, checks_bounds.get())
+    key: tuple[Hashable, ...] = (function, None, checks.get())
     for data in operands:
         key += signature(data) if type(data) is ndarray else (getattr(data, "signature", None),)
     return _runners.get(key, function)

@@ -159,6 +159,7 @@ class Memory:
     dtype: DType
     constant: bytes | None = None  # The contents of a table that is part of the code.
     forgiving: bool = False  # A store that should not have happened is in range, and does no harm.
+    streamed: bool = False  # It is too large for the cache, and is read from start to end.
     # If it comes from outside the kernel: the extent and the stride in bytes of each axis.
     axes: Sequence[tuple[Expr, Expr]] | None = None
 

@@ -47,6 +47,13 @@ class SparseOperand:
         above = self.level(number - 1) if number else None
         return self.type.format.levels[number].bind(self.sizes[number], self.arrays[number], above)
 
+    def stream(self) -> None:
+        """Marks the buffers that have something for each entry."""
+        holds = self.type.format.levels[-1].arrays()
+        listed = (array for name, array in self.arrays[-1].items() if holds[name] != "positions")
+        for buffer in (*listed, self.values.words):
+            buffer.memory.streamed = True
+
     def entries_under(self, level: int, positions: ir.Expr) -> ir.Expr:
         """How many values lie under the first so many positions of a level."""
         for below in range(level + 1, len(self.sizes)):

@@ -76,6 +76,8 @@ class Sweeper:
         accessed = {access: operands[access.operand] for access in nest.value.accesses}
         sparse = {a: o for a, o in accessed.items() if isinstance(o, SparseOperand)}
         dense = {a: o for a, o in accessed.items() if isinstance(o, DenseOperand)}
+        for access in nest.streamed:
+            sparse[access].stream()
         roots = dict.fromkeys(sparse, Path(0, ir.const(0), ir.TRUE))
         self.scope = Scope(nest, extents, sparse, dense, {}, {PINNED: ir.const(0)}, roots)
         self.work, self.terms = estimate_work(self.scope, self.team.grain)

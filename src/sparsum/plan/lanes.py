@@ -16,6 +16,7 @@ _GATHER_LANES, _STREAM_LANES = 4, 8
 _LONG_FIBER = 14
 _CACHE_BYTES, _LINE_BYTES = 1 << 20, 64
 _REREADS = 16
+_STREAMED_ENTRIES = 1 << 20
 
 # Branch prediction learns the fibers of a small operand, and short ones are then quicker scalar.
 SMALL_OPERAND, _SHORT_FIBER = 1 << 16, 8
@@ -48,6 +49,21 @@ def with_unrolling(problem: Problem, nest: Nest) -> Nest:
     is_long = problem.fanouts(driver)[level] > _LONG_FIBER and problem.entries >= SMALL_OPERAND
     simple = nest.traits(driver, level).flat and not nest.sparse[driver].has_runs(level)
     return with_loops(nest, {loop.index: {"unroll": 4}}) if is_long and simple else nest
+
+
+def with_streams(problem: Problem, nest: Nest) -> Nest:
+    """Marks the large operands that are read once. A plain sum gains even within the cache."""
+    loops = tuple(loop.index for loop, _, _ in nest.sites)
+    least = SMALL_OPERAND if len(nest.value.accesses) == 1 else _STREAMED_ENTRIES
+    streamed = (
+        access
+        for access, levels in nest.level_indices.items()
+        if levels[:1] == loops[:1]
+        and {*levels} == {*loops[: len(levels)]}
+        and problem.operands[access.operand].counts[-1] > least
+        and not problem.vectors.warps
+    )
+    return replace(nest, streamed=tuple(streamed))
 
 
 def _scattered_fibers(problem: Problem, nest: Nest) -> tuple[Access, ...]:

@@ -22,7 +22,7 @@ from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseTyp
 from sparsum.graph.nodes import PINNED, Access, Definition, Nonzero, access
 from sparsum.plan import cost, demands
 from sparsum.plan.bases import bases
-from sparsum.plan.lanes import with_lanes, with_unrolling
+from sparsum.plan.lanes import with_lanes, with_streams, with_unrolling
 from sparsum.plan.nests import nests_for, with_leader
 from sparsum.plan.problem import Operand, Problem, rounded
 from sparsum.plan.sorting import canonicalize, list_for, sort_and_pack
@@ -274,6 +274,7 @@ def _compute(problem: Problem, nest: Nest) -> Candidate:
 def _tuned(problem: Problem, nest: Nest) -> Candidate:
     """The nest with lanes and a leader."""
     nest = with_leader(problem, with_unrolling(problem, with_lanes(problem, nest)))
+    nest = with_streams(problem, nest)
     try:
         nest = demands.meet(problem, nest, problem.schedule) if problem.schedule else nest
     except ScheduleError as refusal:

@@ -78,7 +78,8 @@ class Nest:
     block is partial. `leader` is the operand by whose entries the threads' shares are balanced.
     `prefetched` are operands to fetch ahead of their use. A `staged` result's entries are
     kept as they are counted, so that they need not be computed again. A `distant` one is scattered
-    over more memory than the cache holds, so its places are fetched ahead too.
+    over more memory than the cache holds, so its places are fetched ahead too. So are the
+    entries of `streamed` operands, which are large and read in order.
     """
 
     operands: tuple[OperandType, ...]
@@ -97,6 +98,7 @@ class Nest:
     fixed: tuple[tuple[Index, int], ...] = ()  # Extents that are part of the code.
     staged: bool = False
     distant: bool = False
+    streamed: tuple[Access, ...] = ()
     kept: Index | None = None  # As in a definition.
     share: int | None = None  # The work in each part, if a schedule says.
 
@@ -230,7 +232,10 @@ class Nest:
         for access, level in self.lookups:
             how = " in a table" * ((access, level) in self.tables)
             lines.append(f"look up {self.level_indices[access][level]} of {access}{how}")
-        lines += [f"prefetch {name}" for name in (*self.prefetched, *["out"] * self.distant)]
+        lines += [
+            f"prefetch {name}"
+            for name in (*self.prefetched, *self.streamed, *["out"] * self.distant)
+        ]
         for depth, loop in enumerate(self.loops):
             balance = f", threads balanced by {self.leader}" if self.leader and not depth else ""
             lines.append(f"{'  ' * depth}for {loop}{balance}:")

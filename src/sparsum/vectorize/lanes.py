@@ -18,8 +18,6 @@ from sparsum.vectorize.predicate import predicate
 from sparsum.vectorize.unroll import unroll
 from sparsum.vectorize.widen import Widener, identity, reduced
 
-_AHEAD_BYTES = 2048
-
 
 def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
     """The vector form of a loop, or its scalar form if the lanes would have to diverge."""
@@ -84,10 +82,8 @@ def _reaching_back(loop: st.For, emit: Callable[..., None]) -> None:
     last, done = ir.let("last", stop - lanes), ir.var("done", start)
     with ir.when(last >= 0):
         with ir.loop(loop.var.name, start, last, step=lanes, unroll=loop.unroll) as at:
-            _fetch_ahead(loop, at)
             emit(at)
             ir.assign(done, at + lanes)
-        _fetch_ahead(loop, last)
         emit(last, ir.let("active", ~_first_lanes(done - last, lanes)), loads_all=True)
     with ir.otherwise():
         ir.emit(replace(loop, start=start, stop=stop, lanes=1))
@@ -134,14 +130,6 @@ def _only_reduces(loop: st.For, reductions: Mapping[ir.Var, Operator]) -> bool:
         isinstance(s, st.Let) or (isinstance(s, st.Assign) and s.var in reductions)
         for s in loop.body
     )
-
-
-def _fetch_ahead(loop: st.For, at: ir.Expr) -> None:
-    """A loop that only streams through one array outruns the processor's own prefetcher."""
-    nodes = (node for s in loop.body for value in s.expressions() for node in value.walk())
-    match [node for node in nodes if isinstance(node, ex.Load)]:
-        case [load] if load.args[0] is loop.var:
-            ir.prefetch(ir.Buffer(load.memory).address(at + _AHEAD_BYTES // load.dtype.itemsize))
 
 
 def _varying(loop: st.For) -> set[ir.Var]:

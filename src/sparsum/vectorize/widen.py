@@ -9,6 +9,7 @@ from sparsum.loops import statements as st
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import BOOL
 from sparsum.scalar.operators import Operator
+from sparsum.vectorize.stream import fetches_for
 
 
 class Widener:
@@ -55,6 +56,7 @@ class Widener:
         return tuple(widened)
 
     def define(self, var: ir.Var, value: ir.Expr) -> None:
+        ir.emit(*fetches_for(value))
         if var.mutable:
             lanes = self.lanes if var in self.varying else 1
             self.renamed[var] = ir.var(var.name, ex.splat(value, lanes))
