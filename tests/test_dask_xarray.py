@@ -65,10 +65,10 @@ def test_a_cluster_computes_on_one_thread_for_each_task(client):
             assert_same(result, job.compute(scheduler="sync"), is_sparse)
 
     def extra_threads():
-        from sparsum.runtime import pool, threads
+        from sparsum.runtime import threads
 
         ss.asarray(np.ones((1000, 1000)), format="csr") @ np.ones(1000)
-        return int(threads.state[pool.Field.STARTED])
+        return int(threads.state[threads.Field.STARTED])
 
     assert list(client.run(extra_threads).values()) == [0, 0]
 

@@ -174,24 +174,24 @@ def test_threadpoolctl_imported_later_limits_the_first_kernel():
     pytest.importorskip("threadpoolctl")
     code = """
 import sys
-from sparsum.runtime import pool, threads
+from sparsum.runtime import threads
 print(*sys.modules.keys() & {"threadpoolctl", "dask", "scipy", "torch", "h5py", "tqdm"})
 from threadpoolctl import threadpool_limits
 for limit in 1, 2, None:
     with threadpool_limits(limit):
         ss.asarray(np.ones((1000, 1000)), format="csr") @ np.ones(1000)
-    print(threads.state[pool.Field.STARTED])
+    print(threads.state[threads.Field.STARTED])
 """
     assert python(code, SPARSUM_NUM_THREADS="3") == ["0", "1", "2"]
 
 
 def test_threads_inside_other_kernels_count_against_the_limit():
     code = """
-from sparsum.runtime import pool, threads
+from sparsum.runtime import threads
 for others in 3, 2, 1, 0:
-    threads.state[pool.Field.CALLERS] = others
+    threads.state[threads.Field.CALLERS] = others
     y = ss.asarray(np.ones((1000, 1000)), format="csr") @ np.ones(1000)
-    assert (y == 1000).all() and threads.state[pool.Field.CALLERS] == others
-    print(threads.state[pool.Field.STARTED])
+    assert (y == 1000).all() and threads.state[threads.Field.CALLERS] == others
+    print(threads.state[threads.Field.STARTED])
 """
     assert python(code, SPARSUM_NUM_THREADS="3") == ["0", "0", "1", "2"]

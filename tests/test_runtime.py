@@ -119,10 +119,10 @@ def test_fork():
 
 def test_workers_start_only_for_large_jobs():
     code = """
-from sparsum.runtime import pool, threads
+from sparsum.runtime import threads
 for n in (10, 1000):
     ss.asarray(np.ones((n, n)), format="csr") @ np.ones(n)
-    print(threads.state[pool.Field.STARTED])
+    print(threads.state[threads.Field.STARTED])
 """
     assert python(code, SPARSUM_NUM_THREADS="3") == ["0", "2"]
 

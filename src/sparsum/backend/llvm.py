@@ -264,6 +264,10 @@ class FunctionWriter(ValueWriter):
         size = local.count * local.memory.dtype.itemsize
         self.bound[local.memory] = self.reserve(local.memory.name, f"[{size} x i8]")
 
+    def emit_external(self, external: st.External) -> None:
+        self.declarations[f"@{external.memory.name} = external global i8"] = None
+        self.bound[external.memory] = Register(POINTER, f"@{external.memory.name}")
+
     def emit_view(self, view: st.View) -> None:
         # The empty instruction keeps the address in a register of its own. See `take_next`.
         pointer = self.as_pointer(view.address)
@@ -273,7 +277,10 @@ class FunctionWriter(ValueWriter):
 
     def emit_call(self, call: st.Call) -> None:
         args = [self.value(arg) for arg in call.args]
-        if isinstance(call.callee, str):
+        if isinstance(call.callee, str) and call.callee == "_setjmp":
+            self.declarations["declare i64 @_setjmp(i64) returns_twice"] = None
+            self.bound[call.result] = self.write(WORD, f"call i64 @_setjmp({args[0]})")
+        elif isinstance(call.callee, str):
             self.bound[call.result] = self.call(WORD, call.callee, *args)
         else:
             callee, listed = self.as_pointer(call.callee).name, ", ".join(map(str, args))

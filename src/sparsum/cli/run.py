@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import signal
 import sys
 from typing import Any
 
@@ -48,12 +47,7 @@ def _run(arguments: argparse.Namespace) -> None:
     finally:
         gc.freeze()
         gc.enable()
-    # A compiled loop never returns to Python to see an interrupt, so it must end the process.
-    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        results = module[arguments.entry]()
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    results = module[arguments.entry]()
     for result in results if isinstance(results, tuple) else [results]:
         if isinstance(result, np.generic):
             print(number(result.item()))

@@ -5,7 +5,7 @@ from typing import Any
 from sparsum.array.tensor import Tensor
 from sparsum.interop.imports import when_imported
 from sparsum.runtime import threads
-from sparsum.runtime.pool import MAX_THREADS
+from sparsum.runtime.state import MAX_THREADS
 
 
 @when_imported("threadpoolctl")

@@ -138,6 +138,12 @@ def local(name: str, dtype: DType, count: int) -> Buffer:
     return Buffer(memory)
 
 
+def external(name: str, dtype: DType) -> Buffer:
+    memory = Memory(name, dtype)
+    emit(st.External(memory))
+    return Buffer(memory)
+
+
 def view(
     name: str, dtype: DType, address: Expr, axes: Sequence[tuple[Expr, Expr]] | None = None
 ) -> Buffer:

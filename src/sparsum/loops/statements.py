@@ -203,6 +203,11 @@ class Local(Definition):
 
 
 @dataclass(eq=False)
+class External(Definition):
+    """Memory that the linker finds by its name."""
+
+
+@dataclass(eq=False)
 class View(Definition):
     """Memory at a known address."""
 

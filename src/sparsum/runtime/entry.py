@@ -10,17 +10,17 @@ and the grain:
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from sparsum import loops as ir
 from sparsum.backend.llvm import ALLOCATE
 from sparsum.formats.storage import pack
+from sparsum.runtime import interrupts
+from sparsum.runtime.state import Context, Field, holding_gil, shared
 from sparsum.scalar.dtypes import INDEX, INT32
 
-ENTRY = "sparsum_entry"
+ENTRY, CALL_BACK = "sparsum_entry", "sparsum_call_back"
 MAX_WORDS = 8192
 
 # Offsets in words. NumPy's are those of `PyArrayObject_fields`, which are part of its ABI.
@@ -30,32 +30,19 @@ _DATA, _NDIM, _SHAPE, _STRIDES = range(_HEAD, _HEAD + 4)
 _TUPLE_ITEMS = tuple.__basicsize__ // INDEX.itemsize
 _BYTES_CONTENT = (bytes.__basicsize__ - 1) // INDEX.itemsize
 
-# The words of the record that each kernel's `self` holds, and of the context of one call.
-_KERNEL, _POOL, _BYTES_TYPE, _ARRAY_TYPE, _ARGUMENTS = range(5)
-CONTEXT_POOL, _ALLOCATOR, _THREAD_STATE = range(3)
-# The word of the pool's state that counts the threads inside kernels. The GIL guards its writes.
-POOL_CALLERS = 4
-
+# The words of the record that each kernel's `self` holds.
+_KERNEL, _BYTES_TYPE, _ARRAY_TYPE, _ARGUMENTS = range(4)
 
 _ATTRIBUTE = sys.intern("arguments")
 
 
-def record(kernel: int, pool: int) -> bytes:
-    """The `self` of a kernel's function, from the addresses of its code and of the pool's state."""
-    return pack(kernel, pool, id(bytes), id(np.ndarray), id(_ATTRIBUTE))
+def record(kernel: int) -> bytes:
+    """The `self` of a kernel's function, from the address of its code."""
+    return pack(kernel, id(bytes), id(np.ndarray), id(_ATTRIBUTE))
 
 
 def functions() -> list[ir.Function]:
-    return [_entry(), _allocate()]
-
-
-@contextmanager
-def holding_gil(address: ir.Expr) -> Iterator[ir.Buffer]:
-    """Takes back the GIL that the call with this context gave up."""
-    context = ir.view("context", INDEX, address)
-    ir.call("PyEval_RestoreThread", context[_THREAD_STATE])
-    yield context
-    ir.call("PyEval_SaveThread")
+    return [_entry(), _allocate(), _call_back()]
 
 
 def _entry() -> ir.Function:
@@ -79,7 +66,7 @@ def _entry() -> ir.Function:
                 append(ir.view("shape", INDEX, arg[_SHAPE]), ndim)
                 append(ir.view("strides", INDEX, arg[_STRIDES]), ndim)
 
-        append(pool := ir.view("pool", INDEX, record[_POOL]), 2)
+        append(state := shared(), 2)
         with ir.loop("number", 1, count) as number:
             arg = ir.view("arg", INDEX, args[number])
             is_array = ir.cast(ir.call("PyType_IsSubtype", arg[_TYPE], record[_ARRAY_TYPE]), INT32)
@@ -94,13 +81,15 @@ def _entry() -> ir.Function:
                     unpack(ir.view("arg", INDEX, items[_TUPLE_ITEMS + item]))
                 ir.call("Py_DecRef", address)
 
-        context = ir.local("context", INDEX, 3)
-        context[CONTEXT_POOL], context[_ALLOCATOR] = record[_POOL], args[0]
-        pool.update(POOL_CALLERS, 1)
-        context[_THREAD_STATE] = ir.call("PyEval_SaveThread")
-        status = ir.call(record[_KERNEL], context.address(), words.address(), 0, 0)
-        ir.call("PyEval_RestoreThread", context[_THREAD_STATE])
-        pool.update(POOL_CALLERS, -1)
+        context = ir.local("context", INDEX, len(Context))
+        context[Context.ALLOCATOR], context[Context.RAISED] = args[0], 0
+        state.update(Field.CALLERS, 1)
+        with interrupts.watched():
+            context[Context.THREAD_STATE] = ir.call("PyEval_SaveThread")
+            guard = interrupts.callers_guard()
+            status = interrupts.guarded_call(guard, context, record[_KERNEL], words.address(), 0, 0)
+            ir.call("PyEval_RestoreThread", context[Context.THREAD_STATE])
+        state.update(Field.CALLERS, -1)
         with ir.when(status >= 0):
             ir.return_(ir.call("PyLong_FromLongLong", status))
     return ir.Function(ENTRY, params, tuple(body))
@@ -113,13 +102,14 @@ def _allocate() -> ir.Function:
     with ir.trace() as body:
         with ir.when(count == 0):
             ir.return_(address)  # Any address will do for no elements.
-        data = ir.var("data", 0)
-        with holding_gil(address) as context:
+        context, data = ir.view("context", INDEX, address), ir.var("data", 0)
+        with interrupts.unguarded(), holding_gil(context):
             args = ir.local("args", INDEX, 3)
             for n, word in enumerate(params[1:]):
                 args[n] = ir.call("PyLong_FromLongLong", word)
             with ir.when((args[0] != 0) & (args[1] != 0) & (args[2] != 0)):
-                array = ir.call("PyObject_Vectorcall", context[_ALLOCATOR], args.address(), 3, 0)
+                allocator = context[Context.ALLOCATOR]
+                array = ir.call("PyObject_Vectorcall", allocator, args.address(), 3, 0)
                 with ir.when(array != 0):
                     ir.assign(data, ir.view("array", INDEX, array)[_DATA])
                 ir.call("Py_DecRef", array)
@@ -127,3 +117,15 @@ def _allocate() -> ir.Function:
                 ir.call("Py_DecRef", args[n])
         ir.return_(data)
     return ir.Function(ALLOCATE, params, tuple(body))
+
+
+def _call_back() -> ir.Function:
+    """Calls a Python function, and gives zero if it raised. ctypes would swallow the exception."""
+    function = ir.word("function")
+    with ir.trace() as body:
+        with interrupts.unguarded():
+            gil = ir.call("PyGILState_Ensure")
+            ir.call("Py_DecRef", result := ir.call("PyObject_CallNoArgs", function))
+            ir.call("PyGILState_Release", gil)
+        ir.return_(result)
+    return ir.Function(CALL_BACK, (function,), tuple(body))

@@ -13,7 +13,7 @@ from sparsum.errors import ArgumentError
 from sparsum.formats.storage import Data
 from sparsum.loops.statements import Kernel
 from sparsum.runtime import cache as disk
-from sparsum.runtime import entry, memory, pool, threads
+from sparsum.runtime import entry, interrupts, memory, pool, state, threads
 from sparsum.runtime.checks import checks
 from sparsum.scalar.dtypes import Array
 
@@ -81,11 +81,14 @@ def _load(text: str, imports: Mapping[str, int], *exports: str) -> machine.Libra
 def _support() -> tuple[dict[str, int], _MethodDef]:
     """The addresses of the pool and of the entry, and the entry as a method for CPython."""
     threads.get_num_threads()  # Settles the count before any kernel reads it.
-    functions = [*entry.functions(), *pool.functions()]
-    library = _load(llvm.emit_functions(functions, host()).text, {}, *(f.name for f in functions))
+    functions = [*entry.functions(), *pool.functions(), *interrupts.functions()]
+    text = llvm.emit_functions(functions, host()).text
+    library = _load(text, {state.SYMBOL: threads.state.ctypes.data}, *(f.name for f in functions))
     library.detach()  # Workers are still running this code while the interpreter shuts down.
     symbols = {function.name: library[function.name] for function in functions}
-    threads.state[pool.Field.WORKER_ENTRY] = symbols[pool.WORKER]
+    threads.state[state.Field.WORKER_ENTRY] = symbols[pool.WORKER]
+    threads.state[state.Field.WATCHER_ENTRY] = symbols[interrupts.WATCHER]
+    threads.state[state.Field.HANDLER_ENTRY] = symbols[interrupts.HANDLER]
     method = _MethodDef(b"kernel", symbols[entry.ENTRY], _METH_FASTCALL, None)
     # Functions made from it read it when they are freed, which may be late in shutdown.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
@@ -97,7 +100,7 @@ def _load_kernel(text: str) -> Callable[..., int]:
     symbols, method = _support()
     _unused.clear()
     library = _load(text, symbols, llvm.KERNEL)
-    record = entry.record(library[llvm.KERNEL], threads.state.ctypes.data)
+    record = entry.record(library[llvm.KERNEL])
     signature = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )

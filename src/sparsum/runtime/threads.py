@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -9,14 +10,14 @@ from numbers import Integral
 import numpy as np
 
 from sparsum.errors import ArgumentError
-from sparsum.runtime.pool import MAX_THREADS, STATE_WORDS, Field
+from sparsum.runtime.state import MAX_THREADS, WORDS, Field
 from sparsum.scalar.dtypes import INDEX
 
 # Loop iterations that repay one more thread. Handing work to a spinning one takes a microsecond.
 GRAIN = 8192
 
 # Generated code holds this address, and workers outlive the interpreter, so it is never freed.
-state = np.zeros(STATE_WORDS, INDEX)
+state = np.zeros(WORDS, INDEX)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(state))
 
 
@@ -63,7 +64,8 @@ def _default_count() -> int:
 def _forget_workers() -> None:
     """A forked child has none of its parent's threads, and starts its own when it needs them."""
     state[Field.STARTED :] = 0
+    state[Field.MAIN_THREAD] = threading.get_ident()
 
 
-state[Field.GRAIN] = GRAIN
+state[Field.GRAIN], state[Field.MAIN_THREAD] = GRAIN, threading.main_thread().ident
 os.register_at_fork(after_in_child=_forget_workers)

@@ -1,6 +1,5 @@
 """Compiles one loop of a program, and calls it with values from the host."""
 
-import ctypes
 from collections.abc import Hashable
 from functools import partial
 from typing import Any
@@ -26,8 +25,6 @@ from sparsum.mlir.run.tracer import Appender, Fetch, Memory, Outside, Stopped, T
 from sparsum.mlir.syntax import error_at
 from sparsum.runtime.launch import Executable, compiling
 from sparsum.scalar.dtypes import Array
-
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int64)
 
 
 class NativeLoop:
@@ -99,7 +96,7 @@ class NativeLoop:
             case Insertions():
                 *shape, grow = self._declare((*value.shape, 0))
                 state = self._declare(value.state).words
-                return Appender(self._tracer.require, shape, value.values.dtype, state, grow)
+                return Appender(shape, value.values.dtype, state, grow)
             case np.ndarray():
                 return self._memory(value)
             case None | bool():
@@ -156,18 +153,9 @@ def _unpack(value: Value, arguments: list[Array], callbacks: list[object]) -> Ha
         case Draft():
             return Draft, _unpack(value.content, arguments, callbacks)
         case Insertions():
-            callbacks.append(grow := _Callback(lambda: _grow(value)))
-            address = ctypes.cast(grow, ctypes.c_void_p).value
-            return _unpack((*value.shape, address, value.state), arguments, callbacks)
+            callbacks.append(grow := partial(value.reserve, 1))
+            return _unpack((*value.shape, id(grow), value.state), arguments, callbacks)
     raise Untraceable
-
-
-def _grow(insertions: Insertions) -> bool:
-    try:
-        insertions.reserve(1)
-    except MemoryError:
-        return False
-    return True
 
 
 def _received(lanes: Array, type: Attribute) -> Value:

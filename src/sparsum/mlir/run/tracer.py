@@ -36,6 +36,7 @@ from sparsum.mlir.run.machine import (
     Value,
     Values,
 )
+from sparsum.runtime.entry import CALL_BACK
 from sparsum.scalar.dtypes import INDEX, Array, DType
 
 # Limits on the code for one loop, and on each of its buffers on the stack.
@@ -76,7 +77,6 @@ class Outside(NamedTuple):
 class Appender:
     """`Insertions`, as a loop sees them."""
 
-    require: Callable[[Value, str], None]
     shape: Sequence[Value]
     dtype: DType
     state: ir.Buffer
@@ -85,7 +85,8 @@ class Appender:
     def append(self, coordinates: Values, value: Value) -> None:
         count = ir.let("count", self.state[0])
         with ir.when(count == self.state[1]):
-            self.require(ir.call(self.grow) != 0, "the insertions do not fit in memory")
+            with ir.when(ir.call(CALL_BACK, self.grow) == 0):
+                ir.return_(-1)
         capacity, listed = ir.let("room", self.state[1]), self._array(2, INDEX, len(self.shape))
         self._array(3, self.dtype, 1)[count] = value
         for axis, coordinate in enumerate(coordinates):
