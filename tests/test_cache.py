@@ -19,7 +19,10 @@ from sparsum.backend import machine
 from sparsum.backend.target import host
 from sparsum.eager import dispatch
 from sparsum.formats import types
+from sparsum.formats.levels.compressed import Compressed
 from sparsum.runtime import cache, launch
+from sparsum.runtime.fingerprint import fingerprint
+from sparsum.scalar.operators import Operator
 
 COUNT_COMPILATIONS = """
 from sparsum.backend import machine
@@ -139,7 +142,7 @@ def test_code_is_unloaded_once_nothing_refers_to_it(monkeypatch):
         pytest.skip("the memory map is read from /proc")
     vectors = {t: ss.asarray(np.ones(3, t), format="coo") for t in ("i1", "i2", "u1", "u2")}
     monkeypatch.setattr(compiler, "_executable", compiler._executable.__wrapped__)
-    monkeypatch.setattr(launch, "_load_kernel", launch._load_kernel.__wrapped__)
+    monkeypatch.setattr(launch, "function_for", launch.function_for.__wrapped__)
     first, *_, last = sizes_after_sums()
     assert last <= first
 
@@ -149,3 +152,37 @@ def test_types_stay_equal_after_their_number_is_forgotten():
     types._identify.cache_clear()
     new = replace(old)
     assert new.token != old.token and {old: 1}[new] and new != replace(old, uniform=not old.uniform)
+
+
+def test_a_warm_cache_spares_the_lowering(folder):
+    script = """
+import sys
+print((ss.asarray(np.eye(3), format="csr") @ np.ones(3)).sum(), "sparsum.lower" in sys.modules)
+"""
+    assert [python(script) for _ in "12"] == [["3.0", "True"], ["3.0", "False"]]
+
+
+def test_only_the_compilers_own_parts_have_fingerprints():
+    class Mine(Compressed):
+        pass
+
+    def named(format, dtype=float):
+        return fingerprint(data_of(ss.asarray(np.eye(8), format=format, dtype=dtype)).type)
+
+    formats = ["csr", "csc", "sell(4,8)", "sell(8,8)", "bsr(2,2)", ss.Format("csr", crd_width=16)]
+    names = {named(format, dtype) for format in formats for dtype in (float, "f4", "bfloat16")}
+    assert len(names - {None}) == 18
+    assert named(("dense", Mine())) is None
+    assert fingerprint(Operator("add", expand=np.add)) is None
+
+
+def test_code_for_tiny_inputs_is_optimized_once_it_is_hot(folder, monkeypatch):
+    levels, compile = [], machine.object_code
+    A = ss.asarray(np.random.default_rng(0).random((5, 7)), format="csf")
+    x = np.random.default_rng(1).random(7)
+    monkeypatch.setattr(machine, "object_code", lambda *a: levels.append(a[2]) or compile(*a))
+    hot = ss.kernel("y(hot) = A(hot,j) * x(j) * x(j) + A(hot,j)")
+    results = [hot(A=A, x=x).tobytes()]
+    assert levels == [False]
+    results += [hot(A=A, x=x).tobytes() for _ in range(20)]
+    assert levels == [False, True] and len({*results}) == 1

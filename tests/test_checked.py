@@ -21,7 +21,8 @@ from sparsum.loops.verify import MalformedKernel
 from sparsum.lower.operands import Parameters
 from sparsum.mlir.run.tracer import Tracer
 from sparsum.runtime.checks import checking
-from sparsum.runtime.launch import Executable, compiling
+from sparsum.runtime.code import compiling
+from sparsum.runtime.launch import loaded
 from sparsum.vectorize import vectorize
 
 
@@ -39,7 +40,7 @@ def compiled(write, masked_tails=True):
         write(x.values, parameters.word("n"))
     kernel = vectorize(ir.Kernel(tuple(parameters.words), tuple(body), ()), masked_tails)
     with compiling:
-        run = Executable(kernel)
+        run = loaded(kernel)
     return lambda x, n: run((x, np.int64(n).tobytes()), "a test"), kernel
 
 

@@ -1,18 +1,17 @@
-"""The pipeline, from a definition to a call, as one flat list of stages.
+"""From a definition to a call: plans it, and loads a kernel for each step of the plan.
 
-graph -> nest -> loops -> vector -> llvm -> asm, or from loops to c, or from vector to mlir;
-for a GPU, nest -> grid -> ptx
+graph -> nest, and on through `stages.py`; or for a GPU, nest -> grid -> ptx
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from sparsum.backend import c, llvm, machine, mlir
 from sparsum.backend.target import Target, host
 from sparsum.errors import ArgumentError, DeviceError
 from sparsum.formats.format import Format
@@ -21,47 +20,45 @@ from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Data, Storage, type_of
 from sparsum.formats.types import PositionsOverflow, SparseType, StageOverflow
 from sparsum.graph.nodes import PINNED, Definition, Index, operand_name
-from sparsum.loops import printer
 from sparsum.loops.statements import Kernel
-from sparsum.loops.verify import verify
-from sparsum.lower.kernel import lower
 from sparsum.plan.lanes import reread_operands
 from sparsum.plan.problem import Operand, Problem, Vectors, rounded
-from sparsum.plan.search import plan
-from sparsum.plan.steps import Plan, Relayout, Settle, Step
+from sparsum.plan.search import plan, work
+from sparsum.plan.steps import Plan, Relayout, Step
 from sparsum.runtime import calls, memory
 from sparsum.runtime.calls import Result, Runner
 from sparsum.runtime.checks import checks
-from sparsum.runtime.launch import KEPT_KERNELS, Executable, compiling
+from sparsum.runtime.code import KEPT_KERNELS, compiling
+from sparsum.runtime.launch import Executable
+from sparsum.runtime.listing import Listing
 from sparsum.schedule.commands import Schedule
 from sparsum.schedule.nest import Job, Nest, Sort, SortFibers
-from sparsum.vectorize import vectorize
 
 STAGES = ("graph", "nest", "loops", "vector", "c", "mlir", "llvm", "asm", "grid", "ptx")
 
 # Dense widths that are common enough to get kernels of their own.
 _EXACT_WIDTHS = (16, 32, 64)
 
+# Up to this work, a kernel takes a few microseconds however it is compiled.
+TINY_WORK = 4096
 
-def vector_loops(job: Job, target: Target) -> Kernel:
-    kernel = vectorize(lower(job), target.masked_memory)
-    verify(kernel)
+
+def executable(job: Job, work: float = math.inf) -> Executable:
+    """`work` is roughly the loop iterations of the calls to come."""
+    kernel = _executable(job, checks.get())
+    kernel.code.load(optimized=work > TINY_WORK)
     return kernel
-
-
-def mlir_loops(job: Job, target: Target) -> Kernel:
-    kernel = lower(job)
-    return vectorize(kernel, target.masked_memory) if mlir.has_vectors_for(kernel) else kernel
-
-
-def executable(job: Job) -> Executable:
-    return _executable(job, checks.get())
 
 
 @lru_cache(KEPT_KERNELS)
 def _executable(job: Job, _: Hashable) -> Executable:
+    def lowered() -> Kernel:
+        from sparsum import stages  # With a warm cache, this half of the compiler is not loaded.
+
+        return stages.vector_loops(job, host())
+
     with compiling:
-        return Executable(vector_loops(job, host()))
+        return Executable(Listing.remembered(job, lowered))
 
 
 class Program:
@@ -142,6 +139,8 @@ class Program:
         return Storage(job.result, shape, (), np.empty(0, job.result.dtype), counts)
 
     def source(self, stage: str) -> str:
+        from sparsum import stages
+
         if stage not in STAGES:
             raise ArgumentError(f"unknown stage {stage!r}: use one of {', '.join(STAGES)}")
         if stage == "graph":
@@ -152,7 +151,7 @@ class Program:
         steps = plan(
             replace(self.problem, stages=False) if stage in ("c", "mlir") else self.problem
         )
-        texts = [_show(step.job, stage, self.target) for step in steps]
+        texts = [stages.show(step.job, stage, self.target) for step in steps]
         if len(steps) == 1:
             return texts[0]
         comment = {"llvm": ";", "c": "//", "mlir": "//"}.get(stage, "#")
@@ -200,14 +199,15 @@ class Program:
             return gpu.runner(job, extents, self.grid, self.purpose)
         if isinstance(job, Relayout):
             return calls.relayout(job.axis, self.purpose)
+        load = partial(executable, work=work(self.problem))
         if isinstance(job, Sort):
-            return calls.sort(executable(job), job, self.purpose)
+            return calls.sort(load(job), job, self.purpose)
         if isinstance(job, Nest):
-            runner = calls.nest(executable(job), job, extents, self.purpose)
+            runner = calls.nest(load(job), job, extents, self.purpose)
             reread = reread_operands(job, extents, self.problem.entries)
             return calls.with_aligned(runner, reread) if reread else runner
         merge = cache(lambda: self._step_runner(step._replace(job=job.merge)))
-        return calls.settle(executable(SortFibers(job.source)), job, merge, self.purpose)
+        return calls.settle(load(SortFibers(job.source)), job, merge, self.purpose)
 
 
 def on_gpu(operands: Sequence[Data], purpose: str) -> bool:
@@ -239,26 +239,3 @@ def _ragged(
 def _describe(data: Data) -> Operand:
     counts = tuple(map(rounded, data.counts)) if isinstance(data, Storage) else ()
     return Operand(type_of(data), counts)
-
-
-def _show(job: Nest | Sort | Settle | Relayout, stage: str, target: Target) -> str:
-    if stage == "nest":
-        return str(job)
-    if isinstance(job, Relayout):
-        return ""
-    if isinstance(job, Settle):
-        return _show(job.merge, stage, target)
-    if stage == "c":
-        return c.PRELUDE + "\n" + c.function("kernel", lower(job))
-    if stage == "mlir":
-        return "module {\n" + mlir.function("kernel", mlir_loops(job, target)) + "\n}"
-    if stage == "loops":
-        return printer.show(lower(job))
-    kernel = vector_loops(job, target)
-    if stage == "vector":
-        return printer.show(kernel)
-    text = llvm.emit_kernel(kernel).text
-    if stage == "llvm":
-        return text
-    with compiling:
-        return machine.assembly(text, target)

@@ -115,7 +115,7 @@ class FunctionWriter(ValueWriter):
 
     def reserve(self, hint: str, type: object) -> Register:
         slot = Register(POINTER, self.fresh(hint))
-        self.stack.append(f"  {slot.name} = alloca {type}, align 16")
+        self.stack.append(f"  {slot.name} = alloca {type}")
         return slot
 
     def field(self, record: str, base: Register, number: int) -> Register:
@@ -262,7 +262,7 @@ class FunctionWriter(ValueWriter):
 
     def emit_local(self, local: st.Local) -> None:
         size = local.count * local.memory.dtype.itemsize
-        self.bound[local.memory] = self.reserve(local.memory.name, f"[{size} x i8]")
+        self.bound[local.memory] = self.reserve(local.memory.name, f"[{size} x i8], align 16")
 
     def emit_external(self, external: st.External) -> None:
         self.declarations[f"@{external.memory.name} = external global i8"] = None

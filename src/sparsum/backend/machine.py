@@ -22,8 +22,10 @@ Library: TypeAlias = Any
 _library_numbers = count()
 
 
-def object_code(text: str, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(_optimize(text, target)))
+def object_code(text: str, target: Target, optimized: bool = True) -> bytes:
+    if optimized:
+        return bytes(_machine(target).emit_object(_optimize(text, target)))
+    return bytes(_machine(target, level=0).emit_object(_parse(text, target)))
 
 
 def assembly(text: str, target: Target, library: bytes | None = None) -> str:
@@ -40,10 +42,9 @@ def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Lib
     return builder.link(_linker(), f"sparsum{next(_library_numbers)}")
 
 
-def _optimize(text: str, target: Target, library: bytes | None = None) -> Any:
-    machine = _machine(target)
+def _parse(text: str, target: Target, library: bytes | None = None) -> Any:
     module = llvm.parse_assembly(text, context := llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
     if library:
         linked = llvm.parse_bitcode(library, context)
         linked.triple, linked.data_layout = module.triple, module.data_layout
@@ -55,11 +56,16 @@ def _optimize(text: str, target: Target, library: bytes | None = None) -> Any:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"
     module.verify()
+    return module
+
+
+def _optimize(text: str, target: Target, library: bytes | None = None) -> Any:
+    module = _parse(text, target, library)
     # The loops arrive in their final shape. LLVM cannot know that most of them are short.
     options = llvm.create_pipeline_tuning_options(speed_level=_OPTIMIZATION_LEVEL)
     options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
     options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
+    passes = llvm.create_pass_builder(_machine(target), options)
     manager = passes.getModulePassManager()
     manager.run(module, passes)
     # In llvmlite 0.50 the empty `_dispose` of another base class hides this one, and 80 KB leak.
@@ -69,14 +75,14 @@ def _optimize(text: str, target: Target, library: bytes | None = None) -> Any:
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int = _OPTIMIZATION_LEVEL) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu,
         features=target.features,
-        opt=_OPTIMIZATION_LEVEL,
+        opt=level,
         reloc="pic",
         codemodel="small",
     )

@@ -131,7 +131,8 @@ def from_arrays(
     ]
     plain = values.cast(plain, plain.dtype, copy or not plain.flags.c_contiguous)
     unchecked = Storage(type, shape, narrowed, plain, [0] * len(format.levels))
-    *counts, canonical = executable(Validate(type))(unchecked.arguments, "validation")[0].tolist()
+    validate = executable(Validate(type), sum(map(len, narrowed)))
+    *counts, canonical = validate(unchecked.arguments, "validation")[0].tolist()
     if len(plain) > counts[-1] + spare:
         raise FormatError(
             f"invalid buffers: there are {len(plain)} values, but the positions reach {counts[-1]}"

@@ -158,7 +158,7 @@ def _copy_runs(
     dtype = np.result_type(bounds, targets)
     runs = (array.astype(dtype, copy=False) for array in (bounds, sources, targets))
     job = CopyRuns(dtype, tuple(array.dtype for array in new))
-    executable(job)((pack(shift), *runs, *old, *new), "a copy")
+    executable(job, len(new[0]) + len(bounds))((pack(shift), *runs, *old, *new), "a copy")
 
 
 def element(content: Storage, point: Sequence[Any]) -> Array:

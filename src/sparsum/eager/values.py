@@ -118,7 +118,9 @@ def stored_once(data: Result) -> Result:
 
 
 def _recoded(words: Array, source: Element, target: Element, count: int) -> Array:
-    return executable(Recode(source, target))((pack(count), words), f"a conversion to {target}")[0]
+    return executable(Recode(source, target), count)(
+        (pack(count), words), f"a conversion to {target}"
+    )[0]
 
 
 def holds_zero(element: Element) -> bool:

@@ -20,7 +20,7 @@ from sparsum.formats.storage import pack
 from sparsum.formats.types import NARROW_LIMIT
 from sparsum.lower.operands import Parameters
 from sparsum.lower.team import exclusive_scan
-from sparsum.runtime.launch import Executable, compiling
+from sparsum.runtime.launch import Executable, loaded
 from sparsum.scalar.dtypes import INDEX, INT32, INT64, UINT64, DType
 from sparsum.vectorize import vectorize
 
@@ -62,8 +62,7 @@ def _kernel(index: DType, real: bool) -> Executable:
         parameters = Parameters()
         results = tuple(result.memory for result in _scan(parameters, index, real))
     kernel = ir.Kernel(tuple(parameters.words), tuple(body), results)
-    with compiling:
-        return Executable(vectorize(kernel, host().masked_memory))
+    return loaded(vectorize(kernel, host().masked_memory))
 
 
 def _scan(parameters: Parameters, index: DType, real: bool) -> list[ir.Buffer]:

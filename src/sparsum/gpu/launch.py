@@ -12,7 +12,7 @@ from sparsum.gpu.mapping import Layout
 from sparsum.gpu.split import Accumulate, Fetch, Launch, Name, Refuse, Reserve, Script, split
 from sparsum.gpu.sweep import GridTeam, lower_nest
 from sparsum.lower.kernel import lower
-from sparsum.runtime.launch import KEPT_KERNELS, compiling
+from sparsum.runtime.code import KEPT_KERNELS, compiling
 from sparsum.scalar.dtypes import INDEX
 from sparsum.schedule.nest import Job
 

@@ -13,7 +13,7 @@ from sparsum.scalar.operators import Operator
 Body: TypeAlias = "tuple[Stmt, ...]"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Stmt:
     """A statement. `reads` and `nests` name its fields, so that passes need not list classes."""
 
@@ -47,7 +47,7 @@ class Stmt:
                     yield node.memory
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Let(Stmt):
     """Defines a variable for the rest of the enclosing body."""
 
@@ -59,7 +59,7 @@ class Let(Stmt):
         return (self.var,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Assign(Stmt):
     """`var = value` where `mask` holds; with an `op`, `var = op(var, value)`."""
 
@@ -70,7 +70,7 @@ class Assign(Stmt):
     reads = ("value", "mask")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Store(Stmt):
     """`memory[index] = value` where `mask` holds; an `op` combines as in `Assign`."""
 
@@ -86,18 +86,18 @@ class Store(Stmt):
         yield from super().uses()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Prefetch(Stmt):
     address: Expr
     reads = ("address",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Pause(Stmt):
     """Tells the processor that this thread is only waiting, so its core's other thread can run."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class For(Stmt):
     """A counted loop. `lanes` above one promises that iterations may run side by side, and
     `aligned` that `start` is a multiple of `lanes`. If it `overlaps`, the body can safely read
@@ -119,7 +119,7 @@ class For(Stmt):
         return (self.var,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class If(Stmt):
     """A branch. An `unpredictable` one becomes masks where its body allows."""
 
@@ -132,12 +132,12 @@ class If(Stmt):
     nests = ("body", "otherwise")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Label:
     name: str
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Block(Stmt):
     """Runs its body once, or over and over if it `repeats`, until a `Leave` names its label.
 
@@ -151,12 +151,12 @@ class Block(Stmt):
     nests = ("body",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Leave(Stmt):
     label: Label
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Parallel(Stmt):
     """Runs `body` for each `part` below `parts`, in any order, on up to `workers` threads.
 
@@ -176,7 +176,7 @@ class Parallel(Stmt):
         return (self.part, self.worker)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Definition(Stmt):
     """A statement that brings a memory into being."""
 
@@ -186,7 +186,7 @@ class Definition(Stmt):
         return (self.memory,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Allocate(Definition):
     """Memory from the caller's allocator. Not allowed inside `Parallel`."""
 
@@ -195,19 +195,19 @@ class Allocate(Definition):
     reads = ("count", "zeroed")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Local(Definition):
     """Uninitialised memory on the stack."""
 
     count: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class External(Definition):
     """Memory that the linker finds by its name."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class View(Definition):
     """Memory at a known address."""
 
@@ -215,7 +215,7 @@ class View(Definition):
     reads = ("address",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Fail(Stmt):
     """Abandons the kernel, whose caller raises `error(message)`."""
 
@@ -223,7 +223,7 @@ class Fail(Stmt):
     message: str
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Call(Stmt):
     """Calls the C function with this name, or at this address. Every argument is one word."""
 
@@ -238,7 +238,7 @@ class Call(Stmt):
         return (self.result,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Atomic(Stmt):
     """One sequentially consistent access to a word, which gives the value that was there.
 
@@ -256,13 +256,13 @@ class Atomic(Stmt):
         return (self.result,)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Return(Stmt):
     value: Expr
     reads = ("value",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Function:
     """A function from words to a word, which is zero unless it returns something else."""
 
@@ -271,7 +271,7 @@ class Function:
     body: Body
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kernel:
     """A function that Python calls. `results` are the allocations that it hands back."""
 

@@ -64,6 +64,11 @@ def plan(problem: Problem) -> Plan:
     return _best(problem).steps
 
 
+def work(problem: Problem) -> float:
+    """Roughly the loop iterations that the plan takes."""
+    return _best(problem).cost + cost.SORT * problem.entries / 8
+
+
 @lru_cache(maxsize=4096)
 def _best(problem: Problem) -> Candidate:
     first, indices = problem.operands[0].type, problem.definition.indices

@@ -7,6 +7,7 @@ with it, the entry is made afresh.
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,11 +27,23 @@ def directory() -> Path:
     return Path(os.environ.get("SPARSUM_CACHE_DIR") or user_cache_path("sparsum"))
 
 
-def object_code(text: str, target: Target) -> bytes:
-    key = f"{machine.TOOLCHAIN}\n{target}\n{text}"
-    if (code := load(key)) is None:
-        store(key, code := machine.object_code(text, target))
-    return code
+def object_code(text: str, target: Target, optimized: bool = True) -> bytes:
+    key = _code_key(text, target, optimized)
+    return remembered(key, lambda: machine.object_code(text, target, optimized))
+
+
+def has_object_code(text: str, target: Target) -> bool:
+    return load(_code_key(text, target, optimized=True)) is not None
+
+
+def _code_key(text: str, target: Target, optimized: bool) -> str:
+    return f"{machine.TOOLCHAIN}\n{target}\n{optimized}\n{text}"
+
+
+def remembered(key: str, make: Callable[[], bytes]) -> bytes:
+    if (content := load(key)) is None:
+        store(key, content := make())
+    return content
 
 
 def load(key: str) -> bytes | None:

@@ -39,12 +39,8 @@ def nest(kernel: Executable, job: Nest, extents: Mapping[Index, int], purpose: s
             kernel((sizes, *operands, out), purpose)
             return out
 
-        def run_simple(*operands: Data) -> Result:
-            enter(*operands, out := allocate())
-            return out
-
-        enter = partial(kernel.enter, None, sizes)
-        return run_simple if kernel.is_simple and not start else run_dense
+        simple = kernel.is_simple and not start
+        return partial(kernel.enter, (allocate,), sizes) if simple else run_dense
 
     def run_sparse(*operands: Data) -> Result:
         buffers = kernel((sizes, *operands), purpose)

@@ -7,6 +7,9 @@ and the grain:
     a `bytes` object    the words packed in it
     an `ndarray`        its address, then its shape, then its strides in bytes
     anything else       each item of its `arguments`, a tuple of those two
+
+It returns the kernel's status. A kernel that neither allocates nor fails may be given `(make,)` for
+an allocator. Then `make()` is its last argument, and is returned: a small call runs no Python.
 """
 
 import sys
@@ -15,10 +18,9 @@ import numpy as np
 
 from sparsum import loops as ir
 from sparsum.backend.llvm import ALLOCATE
-from sparsum.formats.storage import pack
 from sparsum.runtime import interrupts
 from sparsum.runtime.state import Context, Field, holding_gil, shared
-from sparsum.scalar.dtypes import INDEX, INT32
+from sparsum.scalar.dtypes import INDEX, INT32, Array
 
 ENTRY, CALL_BACK = "sparsum_entry", "sparsum_call_back"
 MAX_WORDS = 8192
@@ -30,15 +32,19 @@ _DATA, _NDIM, _SHAPE, _STRIDES = range(_HEAD, _HEAD + 4)
 _TUPLE_ITEMS = tuple.__basicsize__ // INDEX.itemsize
 _BYTES_CONTENT = (bytes.__basicsize__ - 1) // INDEX.itemsize
 
-# The words of the record that each kernel's `self` holds.
-_KERNEL, _BYTES_TYPE, _ARRAY_TYPE, _ARGUMENTS = range(4)
+# A kernel's `self` is a record of these words, and a function that optimizes the kernel.
+_KERNEL, _PLAIN_CALLS, _BYTES_TYPE, _TUPLE_TYPE, _ARRAY_TYPE, _ARGUMENTS = range(6)
 
 _ATTRIBUTE = sys.intern("arguments")
 
 
-def record(kernel: int) -> bytes:
-    """The `self` of a kernel's function, from the address of its code."""
-    return pack(kernel, id(bytes), id(np.ndarray), id(_ATTRIBUTE))
+def record() -> Array:
+    return np.array([0, 0, *map(id, (bytes, tuple, np.ndarray, _ATTRIBUTE))], INDEX)
+
+
+def point(record: Array, kernel: int, plain_calls: int) -> None:
+    """Unless `plain_calls` is zero, the last of so many calls has the kernel optimized first."""
+    record[_KERNEL], record[_PLAIN_CALLS] = kernel, plain_calls
 
 
 def functions() -> list[ir.Function]:
@@ -48,7 +54,12 @@ def functions() -> list[ir.Function]:
 def _entry() -> ir.Function:
     params = self, arguments, count = tuple(map(ir.word, ("self", "arguments", "count")))
     with ir.trace() as body:
-        record = ir.view("record", INDEX, self).after(_BYTES_CONTENT)
+        own = _items(self)
+        record = ir.view("record", INDEX, ir.view("array", INDEX, own[0])[_DATA])
+        with ir.when(record[_PLAIN_CALLS] > 0):
+            record.update(_PLAIN_CALLS, -1)
+            with ir.when(record[_PLAIN_CALLS] == 0):
+                ir.call("Py_DecRef", _or_return(ir.call("PyObject_CallNoArgs", own[1])))
         args = ir.view("args", INDEX, arguments)
         words, filled = ir.local("words", INDEX, MAX_WORDS), ir.var("filled", 0)
 
@@ -73,13 +84,14 @@ def _entry() -> ir.Function:
             with ir.when((is_array != 0) | (arg[_TYPE] == record[_BYTES_TYPE])):
                 unpack(arg)
             with ir.otherwise():
-                address = ir.call("PyObject_GetAttr", args[number], record[_ARGUMENTS])
-                with ir.when(address == 0):
-                    ir.return_(0)
-                items = ir.view("items", INDEX, address)
-                with ir.loop("item", 0, items[_SIZE]) as item:
-                    unpack(ir.view("arg", INDEX, items[_TUPLE_ITEMS + item]))
+                address = _or_return(ir.call("PyObject_GetAttr", args[number], record[_ARGUMENTS]))
+                with ir.loop("item", 0, ir.view("tuple", INDEX, address)[_SIZE]) as item:
+                    unpack(ir.view("arg", INDEX, _items(address)[item]))
                 ir.call("Py_DecRef", address)
+        result = ir.var("result", 0)
+        with ir.when(ir.view("first", INDEX, args[0])[_TYPE] == record[_TUPLE_TYPE]):
+            ir.assign(result, _or_return(ir.call("PyObject_CallNoArgs", _items(args[0])[0])))
+            unpack(ir.view("result", INDEX, result))
 
         context = ir.local("context", INDEX, len(Context))
         context[Context.ALLOCATOR], context[Context.RAISED] = args[0], 0
@@ -91,8 +103,22 @@ def _entry() -> ir.Function:
             ir.call("PyEval_RestoreThread", context[Context.THREAD_STATE])
         state.update(Field.CALLERS, -1)
         with ir.when(status >= 0):
+            with ir.when(result != 0):
+                ir.return_(result)
             ir.return_(ir.call("PyLong_FromLongLong", status))
+        ir.call("Py_DecRef", result)
     return ir.Function(ENTRY, params, tuple(body))
+
+
+def _items(address: ir.Expr) -> ir.Buffer:
+    return ir.view("items", INDEX, address).after(_TUPLE_ITEMS)
+
+
+def _or_return(reference: ir.Expr) -> ir.Expr:
+    """CPython gives null when it has set an exception, and so must the entry."""
+    with ir.when(reference == 0):
+        ir.return_(0)
+    return reference
 
 
 def _allocate() -> ir.Function:

@@ -23,7 +23,7 @@ from sparsum.mlir.run.drafts import Draft, Insertions
 from sparsum.mlir.run.machine import Handler, Machine, Untraceable, Value, Values
 from sparsum.mlir.run.tracer import Appender, Fetch, Memory, Outside, Stopped, Tracer, scalars_in
 from sparsum.mlir.syntax import error_at
-from sparsum.runtime.launch import Executable, compiling
+from sparsum.runtime.launch import loaded
 from sparsum.scalar.dtypes import Array
 
 
@@ -46,11 +46,10 @@ class NativeLoop:
         buffers = tuple(result for result in self._results if isinstance(result, ir.Memory))
         kernel = prune(ir.Kernel(tuple(self._parameters.words), (*self._prologue, *body), buffers))
         verify(kernel)
-        with compiling:
-            try:
-                self._run = Executable(kernel)
-            except ArgumentError:  # It has too many parameters.
-                raise Untraceable from None
+        try:
+            self._run = loaded(kernel)
+        except ArgumentError:  # It has too many parameters.
+            raise Untraceable from None
         self._failures = tracer.failures
         del self._host, self._args, self._tracer
 

@@ -13,7 +13,7 @@ from sparsum import loops as ir
 from sparsum.backend import mlir
 from sparsum.backend.c import used_parameters
 from sparsum.backend.mlir_values import Register, listed, memref_type, types_of
-from sparsum.compiler import Program, mlir_loops
+from sparsum.compiler import Program
 from sparsum.formats.storage import Data, Storage
 from sparsum.formats.types import NARROW_LIMIT, DenseType, SparseType
 from sparsum.graph.nodes import PINNED, Index
@@ -29,6 +29,7 @@ from sparsum.runtime.threads import GRAIN
 from sparsum.scalar.dtypes import INDEX
 from sparsum.schedule.commands import Schedule
 from sparsum.schedule.nest import Nest, Sort, Write
+from sparsum.stages import mlir_loops
 
 # What a dynamic size is planned for. It is prime, so that no block is taken to divide it.
 _USUAL_SIZE = 4093
