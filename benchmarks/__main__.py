@@ -17,6 +17,9 @@ from benchmarks.problem import Problem
 from benchmarks.results import Cell, Outcome
 from benchmarks.worker import Worker, WorkerError
 
+# A shared machine changes speed from one second to the next, which can spoil any one turn.
+ROUNDS = 3
+
 
 def main() -> int:
     options = parse()
@@ -75,7 +78,12 @@ def take_turns(workers: list[Worker], problem: Problem, budget: float) -> dict[s
     with TemporaryDirectory(prefix="sparsum-benchmark-") as name:
         folder = Path(name)
         problem.save(folder)
-        return {w.library: w.run(folder, budget) for w in workers if problem.kernel in w.kernels}
+        turns = {w: [w.prepare(folder)] for w in workers if problem.kernel in w.kernels}
+    for _ in range(ROUNDS):
+        for worker, outcomes in turns.items():
+            if not outcomes[-1].failure:
+                outcomes.append(worker.time(budget / ROUNDS))
+    return {worker.library: Outcome.median(outcomes) for worker, outcomes in turns.items()}
 
 
 if __name__ == "__main__":

@@ -76,12 +76,14 @@ def ours(name: str, given: Operands) -> tuple[float, float]:
     return from_text, in_python
 
 
-def our_compile_times() -> list[float]:
-    """From text to the first result, on tiny operands, with an empty cache."""
+def our_compile_times(side: int) -> list[float]:
+    """From text to the first result, on small operands, with an empty cache."""
     times = []
     with TemporaryDirectory() as os.environ["SPARSUM_CACHE_DIR"]:
         for kernel in _KERNELS:
-            text, operands = arguments(kernel.name, _tiny(kernel))
+            text, operands = arguments(
+                kernel.name, kernel.operands(uniform((side,) * kernel.ndim, 3 * side))
+            )
             times.append(seconds(lambda: ss.mlir.compile(text).kernel(*operands)))  # noqa: B023
     return times
 
@@ -96,10 +98,6 @@ def theirs(name: str, given: Operands) -> tuple[float, float]:
     text = PROGRAMS[name].text(PROGRAMS[name].operands(given))
     best = min(time_call(call, 0.1).seconds for call in paths.values())
     return best, seconds(partial(peer.compiled, text, False, 0))
-
-
-def _tiny(kernel: Kernel) -> Operands:
-    return kernel.operands(uniform((100,) * kernel.ndim, 500))
 
 
 def apart(function: Callable[..., Any], *args: Any) -> Any:
@@ -121,7 +119,8 @@ def large_kernels(quick: bool) -> None:
             row += f"{1e3 * call:14.3f}"
         print(row, flush=True)
     peer = f", MLIR 22 {1e3 * median(compile_times):.0f} ms" if HAS_MLIR else ""
-    print(f"\nMedian time to compile one: {1e3 * median(apart(our_compile_times)):.0f} ms{peer}")
+    tiny, optimized = (1e3 * median(apart(our_compile_times, side)) for side in (10, 3000))
+    print(f"\nMedian time to compile one: {optimized:.0f} ms ({tiny:.0f} for tiny operands){peer}")
 
 
 def _environments(folder: Path) -> dict[str, dict[str, str]]:

@@ -1,6 +1,7 @@
 """What a run finds."""
 
 from dataclasses import dataclass, field
+from statistics import median_low
 
 from benchmarks.libraries import BASELINE, OURS
 from benchmarks.timing import Timing
@@ -12,6 +13,14 @@ class Outcome:
 
     paths: dict[str, Timing] = field(default_factory=dict)
     failure: str | None = None
+
+    @staticmethod
+    def median(turns: list["Outcome"]) -> "Outcome":
+        """The middle timing of each path, unless the last turn failed."""
+        if turns[-1].failure:
+            return turns[-1]
+        timings = {path: [t.paths[path] for t in turns if t.paths] for path in turns[-1].paths}
+        return Outcome({path: median_low(own) for path, own in timings.items()})
 
 
 @dataclass(frozen=True)

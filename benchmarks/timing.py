@@ -11,7 +11,7 @@ OVERRUN = 5  # How many budgets a slow call may spend on reaching ENOUGH_CALLS
 TOLERATED_WAIT = 0.25  # The share of the time that threads may spend waiting for a core
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Timing:
     seconds: float
     # A thread pool that must share its cores can run a hundred times slower.

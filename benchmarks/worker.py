@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.check import WrongResult, check
 from benchmarks.kernels import KERNELS, function_for
-from benchmarks.libraries import OURS
+from benchmarks.libraries import OURS, Paths
 from benchmarks.problem import Problem
 from benchmarks.results import Outcome
 from benchmarks.timing import time_call
@@ -37,11 +37,18 @@ class Worker:
         self.threads = threads
         self._start()
 
-    def run(self, problem_folder: Path, budget: float) -> Outcome:
+    def prepare(self, problem_folder: Path) -> Outcome:
+        """Has the library make its calls for the problem, and check their results."""
+        return self._ask(problem_folder)
+
+    def time(self, budget: float) -> Outcome:
+        return self._ask(budget)
+
+    def _ask(self, request: Path | float) -> Outcome:
         try:
             if not self._process.is_alive():
                 self._start()
-            self._connection.send((problem_folder, budget))
+            self._connection.send(request)
             os.kill(self._process.pid, signal.SIGCONT)
             return self._answer()
         except WorkerError as error:
@@ -97,23 +104,28 @@ def serve(connection: Connection, name: str, threads: int) -> None:
         connection.send(WorkerError(describe(error)))
         return
     connection.send((library.VERSION, [k.name for k in KERNELS if function_for(library, k.name)]))
+    paths: Paths = {}
     while True:
-        problem_folder, budget = connection.recv()
-        connection.send(measure(library, Problem.load(problem_folder), budget))
+        request = connection.recv()
+        try:
+            if isinstance(request, Path):
+                paths = {}  # The last problem's memory goes first.
+                paths, outcome = checked_paths(library, Problem.load(request)), Outcome()
+            else:
+                outcome = Outcome({name: time_call(call, request) for name, call in paths.items()})
+        except Exception as error:
+            if name == OURS and not isinstance(error, WrongResult):
+                traceback.print_exc()
+            outcome = Outcome(failure=describe(error))
+        connection.send(outcome)
 
 
-def measure(library: ModuleType, problem: Problem, budget: float) -> Outcome:
-    """Check and time each path. The checked call is also the warm-up that compiles or loads."""
-    timings = {}
-    try:
-        for path, call in function_for(library, problem.kernel)(*problem.operands).items():
-            check(library.export(call()), problem.expected)
-            timings[path] = time_call(call, budget)
-    except Exception as error:
-        if library.__name__.endswith(OURS) and not isinstance(error, WrongResult):
-            traceback.print_exc()
-        return Outcome(failure=describe(error))
-    return Outcome(timings)
+def checked_paths(library: ModuleType, problem: Problem) -> Paths:
+    """The checked call is also the warm-up that compiles or loads."""
+    paths = function_for(library, problem.kernel)(*problem.operands)
+    for call in paths.values():
+        check(library.export(call()), problem.expected)
+    return paths
 
 
 def describe(error: Exception) -> str:
