@@ -8,6 +8,7 @@ from scipy.sparse import csgraph
 import sparsum as ss
 
 DAMPING, STEPS = 0.85, 20
+LARGE = 0.1  # The share of the nodes in a large frontier.
 
 
 def pagerank(A):
@@ -21,16 +22,24 @@ def pagerank(A):
 
 
 @ss.jit
-def advance(A, frontier, levels):
+def push(A, frontier, levels):
     return ((frontier @ A.pattern()) & np.isinf(levels)).prune()
 
 
+@ss.jit(format="csf")
+def pull(A, frontier, levels):
+    return (A.pattern() @ frontier) & np.isinf(levels)
+
+
 def bfs(A, source):
+    """A small frontier follows its edges. For a large one, each node looks at its own."""
     levels, depth = np.full(A.shape[0], np.inf), 0
     frontier = ss.from_coords([[source]], [True], levels.shape)
     while frontier.nnz:
         levels[ss.nonzero(frontier)] = depth
-        frontier, depth = advance(A, frontier, levels), depth + 1
+        is_large = frontier.nnz > LARGE * len(levels)
+        frontier = pull(A, levels == depth, levels) if is_large else push(A, frontier, levels)
+        depth += 1
     return levels
 
 
@@ -111,7 +120,8 @@ def bfs_in_graphblas(gb, A, source):
     frontier = gb.Vector.from_coo([source], True, size=A.nrows)
     while frontier.nvals:
         levels(frontier.S)[:] = depth
-        frontier(~levels.S, replace=True) << gb.semiring.any_pair[bool](frontier @ A)
+        reached = A @ frontier if frontier.nvals > LARGE * A.nrows else frontier @ A
+        frontier(~levels.S, replace=True) << gb.semiring.any_pair[bool](reached)
         depth += 1
     return levels.to_dense(np.inf)
 
