@@ -616,3 +616,10 @@ def test_a_long_loop_can_be_traced():
 
     a, x = np.eye(3) + np.arange(3), np.ones(3)
     np.testing.assert_allclose(ss.jit(power_method)(csr(a), x), power_method(a, x))
+
+
+@pytest.mark.parametrize("function", [lambda x: x, lambda x: x * x, lambda x: x * x + x])
+def test_a_dense_result_drops_its_zeros_for_a_sparse_format(function):
+    x = np.array([1.0, 0, 0, 2])
+    result = ss.jit(function, format="csf")(x)
+    assert result.nnz == 2 and np.array_equal(result.to_numpy(), function(x))

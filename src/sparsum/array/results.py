@@ -23,6 +23,7 @@ from sparsum.errors import (
 from sparsum.formats.format import Format
 from sparsum.lazy import elementwise, implicit, structure, tape
 from sparsum.lazy.base import Constant, Lazy, Leaf, View
+from sparsum.lazy.stored import Stored
 from sparsum.scalar.dtypes import Array
 
 
@@ -55,7 +56,10 @@ def tensor_of(lazy: Lazy, operands: Sequence[Any], format: Format | None = None)
     """The expression computed, and sharing no memory with an array among the operands."""
     if format is None and (unevaluated := implicit.kept(lazy)):
         return Tensor(unevaluated)
-    content = lazy.evaluated().content if format is None else lazy.compute_as(format)
+    # A sum knows which elements have no terms. Any other dense result has its zeros dropped.
+    has_pattern = lazy.is_sparse or any(isinstance(f, Stored) for f in elementwise.factors_of(lazy))
+    direct = format is not None and (has_pattern or format.is_dense)
+    content = lazy.compute_as(format) if format and direct else lazy.evaluated().content
     if isinstance(content, np.ndarray) and _is_shared(content, operands):
         content = tape.call(partial(values.cast, dtype=lazy.dtype, copy=True), content)
     tensor = Tensor(content, DENSE, lazy.fill)
