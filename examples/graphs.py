@@ -26,13 +26,14 @@ def push(A, frontier, levels):
     return ((frontier @ A.pattern()) & np.isinf(levels)).prune()
 
 
-@ss.jit(format="csf")
+@ss.jit
 def pull(A, frontier, levels):
-    return (A.pattern() @ frontier) & np.isinf(levels)
+    unseen = ss.asarray(np.isinf(levels), format="csf")
+    return np.einsum("i,ij,j->i", unseen, A.pattern(), frontier).prune()
 
 
 def bfs(A, source):
-    """A small frontier follows its edges. For a large one, each node looks at its own."""
+    """A small frontier follows its edges. For a large one, each unseen node looks at its own."""
     levels, depth = np.full(A.shape[0], np.inf), 0
     frontier = ss.from_coords([[source]], [True], levels.shape)
     while frontier.nnz:
