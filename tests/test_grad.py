@@ -108,6 +108,9 @@ def attention(a, h, w):
         lambda a, h, w: np.sin(np.concatenate([a * h[:, 0], a]).reshape(24, 3) @ w).sum(),
         lambda a, h, w: np.sin(a[[0, 0, 4]] @ np.roll(h, 1, 0) @ w[:, [[1], [1]]][..., 0]).sum(),
         lambda a, h, w: (a[[0, 1, 1], [2, 3, 3]] * h[[5, 5, 1], 0] / h.sum()).sum() * w.sum(),
+        lambda a, h, w: np.sin(np.cumsum(a, 0) @ h.cumsum(-1)).sum() + np.cumsum(w[0]).sum(),
+        lambda a, h, w: np.sin(np.diff(a * h[:, 0], 2) @ np.diff(h * h, 2, 0) @ w).sum(),
+        lambda a, h, w: np.sin((a * h[:, 0]).tocsc() @ h + np.exp(a).asformat("dense") @ h).sum(),
     ],
 )
 def test_programs(function):
@@ -143,7 +146,8 @@ def test_gradients_share_no_memory():
     [
         (lambda x: x * 2, np.ones(2), "scalar"),
         (np.sum, np.ones(2, int), "floating"),
-        (lambda x: np.cumsum(x)[0] * x.sum(), np.ones(2), "grad"),
+        (lambda x: np.sort(x)[0] * x.sum(), np.ones(2), "grad"),
+        (lambda x: x.asformat("csf").sum(), np.zeros(2), "drops zeros"),
         (lambda x: ss.operator(lambda a: a * a)(x).sum(), np.ones(2), "no derivative"),
         (lambda x: ss.grad(lambda y: (y * y).sum())(x).sum(), np.ones(2), "gradient of a gradient"),
     ],

@@ -1,5 +1,7 @@
 """Sparse tensors beside broadcast arrays stay unevaluated, and their sums stay accurate."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -113,3 +115,14 @@ def test_a_subscript_builds_only_what_it_picks():
     rows = [x.tocoo().row[0], 7]
     picked = (ss.asarray(x) - x.mean(0))[rows]
     np.testing.assert_allclose(elements(picked), x[rows].toarray() - x.mean(0))
+
+
+@pytest.mark.parametrize("name", CENTRINGS)
+def test_a_pickle_is_unevaluated_too(name):
+    x = ss.asarray(scipy.sparse.random_array((900, 700), density=0.01, format="csr", rng=0))
+    z, v = ss.jit(CENTRINGS[name])(x), np.arange(700.0)
+    product = z @ v
+    copy = pickle.loads(text := pickle.dumps(z))
+    assert len(text) < 3 * x.nbytes and "unevaluated" in repr(copy)
+    np.testing.assert_array_equal(copy @ v, product)
+    np.testing.assert_array_equal(copy.to_numpy(), z.to_numpy())

@@ -78,6 +78,8 @@ def asarray(
     if source.is_traced:
         if format is None and fill_value is None:
             return source if element is None else source.astype(element)
+        if element is None and fill_value is None:
+            return source.asformat(format)
         stored = Tensor(source._stored, fill=source._fill)
         return Tensor(lazy_of(asarray(stored, dtype=element, format=format, fill_value=fill_value)))
     element = source.element_type if element is None else element

@@ -58,8 +58,9 @@ def tensor_of(lazy: Lazy, operands: Sequence[Any], format: Format | None = None)
         return Tensor(unevaluated)
     # A sum knows which elements have no terms. Any other dense result has its zeros dropped.
     has_pattern = lazy.is_sparse or any(isinstance(f, Stored) for f in elementwise.factors_of(lazy))
-    direct = format is not None and (has_pattern or format.is_dense)
-    content = lazy.compute_as(format) if format and direct else lazy.evaluated().content
+    if format is not None and not format.is_dense and not has_pattern:
+        lazy = structure.reformatted(lazy, format)
+    content = lazy.evaluated().content if format is None else lazy.compute_as(format)
     if isinstance(content, np.ndarray) and _is_shared(content, operands):
         content = tape.call(partial(values.cast, dtype=lazy.dtype, copy=True), content)
     tensor = Tensor(content, DENSE, lazy.fill)

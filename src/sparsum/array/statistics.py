@@ -18,7 +18,7 @@ from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError
 from sparsum.formats.storage import Storage
 from sparsum.lazy import joining, moments, structure
-from sparsum.lazy.base import Lazy, Leaf
+from sparsum.lazy.base import Lazy, Leaf, computed
 from sparsum.lazy.elementwise import apply, cast
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import BOOL, DType
@@ -205,6 +205,9 @@ def _running(name: str) -> Callable[..., Result]:
         include_initial: bool = False,
     ) -> Result:
         def build(x: Lazy) -> Lazy:
+            is_real_sum = "sum" in name and x.dtype.char in "fd" and dtype is None
+            if is_real_sum and not include_initial and (axis is not None or x.ndim == 1):
+                return structure.running_sum(x, axis_of(axis or 0, x.ndim))
             memory.ensure_room(x.size * (8 + x.dtype.itemsize), name)
             array = x.evaluated().to_numpy()
             options = {"include_initial": True} if include_initial else {}
@@ -233,7 +236,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         ends = [part if part.ndim else structure.broadcast_to(part, tuple(shape)) for part in parts]
         x = joining.concatenate(ends, own) if len(parts) > 1 else parts[0]
         for _ in range(n):
-            later, earlier = (structure.along(x.evaluated(), own, s) for s in np.s_[1:, :-1])
+            later, earlier = (structure.along(computed(x), own, s) for s in np.s_[1:, :-1])
             x = apply(np.not_equal if x.dtype == BOOL else np.subtract, later, earlier)
         return x
 

@@ -158,8 +158,10 @@ class Tensor(Methods):
 
     def asformat(self, format: FormatLike | None, copy: bool = False) -> Tensor:
         """The same tensor in another format. From a dense last level, the fill is dropped."""
-        result = converted(self, as_format(format or self.format), self.element_type, self._fill)
-        return Tensor(lazy_of(result)) if self.is_traced else result
+        format = as_format(format or self.format)
+        if isinstance(self._data, Lazy):
+            return Tensor(structure.reformatted(self._data, format))
+        return converted(self, format, self.element_type, self._fill)
 
     def astype(self, dtype: ElementLike, casting: Any = "unsafe", copy: bool = True) -> Tensor:
         element = as_element(dtype)
@@ -184,7 +186,8 @@ class Tensor(Methods):
         return Tensor(deepcopy(self._data), self._dense_format, self._fill)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self._stored, self._dense_format, self._fill)
+        data = self._stored if self.is_traced else self._data
+        return Tensor, (data, self._dense_format, self._fill)
 
     def _become(self, other: Tensor) -> None:
         self._data, self._fill = other._data, other._fill

@@ -63,6 +63,9 @@ class Lazy:
         self._measure()
         derivable.made(self, args)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"parts": None}
+
     def _measure(self) -> None:
         """`weight` counts operations, and `read` the dense elements that it starts from.
 
@@ -311,6 +314,12 @@ def without_axes(arg: Lazy, axes: Sequence[int]) -> Lazy:
     kept = [axis for axis in range(arg.ndim) if axis not in axes]
     places = [kept.index(axis) if axis in kept else None for axis in range(arg.ndim)]
     return view(arg, tuple(arg.shape[axis] for axis in kept), places)
+
+
+@derivable.step
+def computed(value: Lazy) -> Leaf:
+    """As `evaluated`, for a caller that goes on to use it only in other steps."""
+    return value.evaluated()
 
 
 @derivable.step

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.eager import importing, subscripts
+from sparsum.eager import conversions, importing, subscripts
+from sparsum.eager.operands import is_sparse
 from sparsum.errors import TracingError
 from sparsum.formats.format import as_format
 from sparsum.lazy import (
@@ -201,6 +202,24 @@ def _of_reduce(pull: Lazy, _: int, step: Step) -> Lazy:
     return share.value
 
 
+def _of_running_sum(pull: Lazy, _: int, step: Step) -> Lazy:
+    arg, axis = step.args
+
+    def flipped(value: Lazy) -> Lazy:
+        return structure.along(value, axis, slice(None, None, -1))
+
+    return flipped(structure.running_sum(flipped(broadcast_to(pull, arg.shape)), axis))
+
+
+def _of_reformatted(pull: Lazy, _: int, step: Step) -> Lazy:
+    content = step.args[0].evaluated().content
+    if step.result.is_sparse and (not is_sparse(content) or conversions.format_of(content).pads):
+        raise TracingError(
+            "grad cannot follow a conversion that drops zeros, since they may change"
+        )
+    return pull
+
+
 def _on_own_pattern(pull: Lazy, number: int, step: Step) -> Lazy | None:
     if number or not step.result.is_sparse:
         return None if number else pull
@@ -221,7 +240,9 @@ _RULES: dict[Any, Callable[[Lazy, int, Step], Lazy | None]] = {
     joining.reshape: _of_reshape,
     joining.joined: _of_joined,
     moments.variance: _of_variance,
-    **dict.fromkeys((cast, base.as_constant), _unchanged),
+    structure.running_sum: _of_running_sum,
+    structure.reformatted: _of_reformatted,
+    **dict.fromkeys((cast, base.as_constant, base.computed), _unchanged),
     **dict.fromkeys(
         (elementwise.with_fill, elementwise.filtered, selecting.largest, selecting.pruned),
         _on_own_pattern,

@@ -30,7 +30,7 @@ class Implicit:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.asarray, (self.value.evaluated().to_numpy(),)
+        return Implicit, (self.value,)
 
     def transpose(self, order: tuple[int, ...]) -> Implicit:
         return Implicit(structure.transpose(self.value, order))

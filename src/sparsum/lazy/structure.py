@@ -1,6 +1,7 @@
 """Operations that rearrange or select elements, and conversions that respect a fill."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -159,7 +160,7 @@ def moved(arg: Lazy, sources: Sequence[int], targets: Sequence[int]) -> Lazy:
 
 def applied(function: Callable[..., Content], *args: Lazy) -> Lazy:
     """A function of whole tensors, which no kernel can fuse with. It keeps the first one's fill."""
-    return Leaf(tape.call(function, *(arg.evaluated().content for arg in args)), args[0].fill)
+    return Leaf(tape.call(function, *(arg.evaluated().content for arg in args)), args[0].fill or 0)
 
 
 def in_numpy(function: Callable[..., Any], size: int, *args: Lazy) -> Lazy:
@@ -170,6 +171,12 @@ def in_numpy(function: Callable[..., Any], size: int, *args: Lazy) -> Lazy:
         return np.asarray(function(*(conversions.dense(c, c.dtype) for c in contents)))
 
     return applied(call, *args)
+
+
+@derivable.step
+def running_sum(arg: Lazy, axis: int) -> Lazy:
+    elements = Everywhere(arg) if arg.is_sparse else arg
+    return in_numpy(partial(np.cumsum, axis=axis, dtype=arg.dtype), arg.size, elements)
 
 
 def numbers(start: int, count: int) -> Lazy:
@@ -210,6 +217,14 @@ def with_fill_of(arg: Lazy, fill: Any) -> Lazy:
     if arg.is_sparse or isinstance(arg, Constant):
         arg = Leaf(arg.evaluated().to_numpy())
     return Leaf(without(arg, fill).compute(operations.default_format(arg.shape, arg.size)), fill)
+
+
+@derivable.step
+def reformatted(arg: Lazy, format: Format) -> Lazy:
+    leaf = arg.evaluated()
+    if leaf.fill:
+        return Leaf(convert(leaf, format, element_of(leaf.content), leaf.fill), leaf.fill)
+    return applied(lambda given: conversions.convert(given, format, element_of(given)), leaf)
 
 
 def convert(source: Leaf, format: Format, element: Element, fill: Any) -> Content:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from sparsum.errors import UnsupportedTypeError
 from sparsum.scalar.dtypes import DType
+
+_TABLE: dict[tuple[str, str | None], "Operator"] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,8 +30,17 @@ class Operator:
     expand: Callable[..., Any] | None = None  # A user's function, which is traced.
     reorderable: bool = True  # Whether a reduction may take its elements in any order.
 
+    def __post_init__(self) -> None:
+        if self.expand is None:
+            _TABLE.setdefault((self.name, self.symbol), self)
+
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Operators are compared by identity, so a copy of one in the table must be itself."""
+        key = self.name, self.symbol
+        return (_from_table, key) if _TABLE.get(key) is self else super().__reduce_ex__(protocol)
 
     def identity_in(self, dtype: DType) -> Any:
         """The value from which a reduction starts, or None if it cannot be reordered."""
@@ -51,6 +62,10 @@ class Operator:
         except TypeError as error:
             raise UnsupportedTypeError(str(error)) from None
         return result
+
+
+def _from_table(name: str, symbol: str | None) -> Operator:
+    return _TABLE[name, symbol]
 
 
 ADD = Operator("add", "+", identity=0)
