@@ -84,3 +84,22 @@ def test_threads_see_disorder_between_their_shares(format):
             np.testing.assert_equal(
                 ss.from_buffers(format, (12, 12), buffers).buffers, tensor.buffers
             )
+
+
+@pytest.mark.parametrize("shape", [(60_000, 50), (300, 300, 9)])
+def test_a_list_with_short_runs_is_taken_one_by_one(shape):
+    rng = np.random.default_rng(0)
+    full = rng.integers(-9, 9, shape) * (rng.random(shape) < 0.1) * 1.0
+    listed, x = ss.asarray(full, format="coo"), rng.integers(5, size=shape[-1]) * 1.0
+    programs = [
+        lambda t: t @ x,
+        lambda t: t.T @ np.ones(len(full)),
+        lambda t: ss.asarray(t).asformat("csr" if t.ndim == 2 else "dense,dense,compressed"),
+        lambda t: (t * x).sum(tuple(range(1, t.ndim))) ** 2,
+        lambda t: t.max(-1),
+        lambda t: t.sum(0),
+    ]
+    assert "one by one" in ss.jit(programs[3]).explain(listed)
+    for program in programs:
+        with forced_threads(3):
+            np.testing.assert_array_equal(dense(ss.jit(program)(listed)), dense(program(full)))

@@ -16,7 +16,7 @@ from sparsum.scalar.dtypes import INT64, Array
 _RUN, _RUNS, _MOST_ENTRIES = 24, 16, 4096
 _BLOCKS = (8, 6, 4, 3, 2)
 _FULL_ENOUGH = 0.45
-_FEW_VALUES = 256
+_FEW_VALUES, _LONG_ROW = 256, 128
 _DIAGONAL_PIECES = "(i, j) -> (i floordiv 8 : dense, j - i : compressed, i mod 8 : bitmap)"
 
 
@@ -62,8 +62,10 @@ def _for_matrix(rows: Storage, facts: list[str]) -> Iterator[tuple[Format, str]]
     yield Format("csr", crd_width=narrow), "rows, with the narrowest coordinates"
     if operations.default_format(rows.shape[::-1], rows.counts[-1]) == "csr":
         yield Format("csc", crd_width=narrow), "columns"
-    if lengths.mean() < 32:
-        yield Format("sell(16,512)", crd_width=narrow), "short rows, side by side"
+    # Uneven rows need narrower slices, sorted over a wider window, to keep the padding small.
+    slices = "sell(8,4096)" if lengths.std() > lengths.mean() / 3 else "sell(16,512)"
+    if lengths.mean() < _LONG_ROW:
+        yield Format(slices, crd_width=narrow), "rows side by side"
     if not len(i):
         return
     pieces = _fullness(i // 8, j - i, 8)

@@ -104,6 +104,8 @@ def window(scope: Scope, part: ir.Expr, parts: ir.Expr) -> Window:
             in_slots = driver is not None
             if loop.lanes > 1 and scope.fiber(nest.leader).level.full:
                 slot &= -loop.lanes
+            if nest.one_by_one:  # A run's entries may all go to one place.
+                slot = (fiber := scope.fiber(nest.leader)).search(fiber.head(slot))
             ends[side] = (
                 slot if in_slots else ir.minimum(scope.fiber(nest.leader).head(slot), whole.stop)
             )

@@ -153,7 +153,7 @@ class Scope:
         stop = ir.provided(path.present, lambda: level.slots(last)[1], 0)
         name = f"{operand_name(access.operand)}{path.depth}"
         bounds = ir.let(f"{name}_start", start), ir.let(f"{name}_stop", stop)
-        fiber = Fiber(level, path.position, *bounds, operand.type.has_runs(path.depth))
+        fiber = Fiber(level, path.position, *bounds, self.nest.has_runs(access, path.depth))
         if (table := self.tables.get((access, path.depth))) is not None:
             # No two parents share a slot, so what earlier ones left in the table is out of range.
             with fiber.each("slot") as (slot, entry):

@@ -40,7 +40,7 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
 
 def with_unrolling(problem: Problem, nest: Nest) -> Nest:
     """In a long, simple innermost loop, the counting is a good part of the instructions."""
-    if not nest.sites:
+    if not nest.sites or nest.one_by_one:
         return nest
     loop, node, bound = nest.sites[-1]
     if loop.lanes > 1 or (driver := nest.driver(loop.index, node, bound)) is None:
@@ -198,7 +198,7 @@ def _lanes_across_parents(nest: Nest) -> int:
 
 
 def _sum_lanes(problem: Problem, nest: Nest, site: Site) -> int:
-    if (driver := _gathers(nest, site)) is None:
+    if nest.one_by_one or (driver := _gathers(nest, site)) is None:
         return 1
     if site[1].accesses == (driver,):  # There is nothing to gather.
         return _STREAM_LANES

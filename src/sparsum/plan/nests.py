@@ -117,7 +117,7 @@ def _with_lookups(problem: Problem, nest: Nest, everywhere: bool) -> Nest:
             tabled = (
                 traits.flat
                 and traits.mergeable
-                and nest.level(access, level).branches
+                and (nest.level(access, level).branches or nest.has_runs(access, level - 1))
                 and not nest.sparse[access].has_runs(level)
                 and problem.affordable(loop.index)
                 and not problem.vectors.warps

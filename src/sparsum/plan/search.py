@@ -25,6 +25,7 @@ from sparsum.plan.bases import bases
 from sparsum.plan.lanes import with_lanes, with_streams, with_unrolling
 from sparsum.plan.nests import nests_for, with_leader
 from sparsum.plan.problem import Operand, Problem, rounded
+from sparsum.plan.runs import without_runs
 from sparsum.plan.sorting import canonicalize, list_for, sort_and_pack
 from sparsum.plan.splitting import ONE, Part, splits
 from sparsum.plan.steps import Plan, Relayout, Step
@@ -244,7 +245,10 @@ def _candidates(problem: Problem, order: Order, result: OperandType) -> Iterator
     conflicts = [
         a
         for a, levels in problem.level_indices.items()
-        if list(levels) != sorted(levels, key=place) or not problem.sparse[a].format.is_plain
+        if list(levels) != sorted(levels, key=place)
+        or not problem.sparse[a].format.is_plain
+        # Finding a run again for each point of an outer loop takes a search.
+        or (problem.sparse[a].has_runs(0) and place(levels[0]) > 1)
     ]
     choices: list[list[Access]] = [[]]
     # A conversion is planned by this same search, and must not ask for another.
@@ -277,9 +281,8 @@ def _compute(problem: Problem, nest: Nest) -> Candidate:
 
 
 def _tuned(problem: Problem, nest: Nest) -> Candidate:
-    """The nest with lanes and a leader."""
-    nest = with_leader(problem, with_unrolling(problem, with_lanes(problem, nest)))
-    nest = with_streams(problem, nest)
+    for tune in (without_runs, with_lanes, with_unrolling, with_leader, with_streams):
+        nest = tune(problem, nest)
     try:
         nest = demands.meet(problem, nest, problem.schedule) if problem.schedule else nest
     except ScheduleError as refusal:

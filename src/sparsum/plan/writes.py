@@ -37,7 +37,7 @@ def _assembly(problem: Problem, nest: Nest, result: SparseType) -> Write:
         return Write.LIST_WORKSPACE if unsorted else Write.APPEND
     if not unsorted:
         return Write.UNION if not nest.kept and _ends_in_union(problem, nest) else Write.APPEND
-    if _scatters_in_order(nest, result):
+    if scatters_in_order(nest, result):
         return Write.SCATTER
     if result.arrangement is Arrangement.ANY:
         return Write.APPEND
@@ -56,7 +56,7 @@ def _side(variable: Variable) -> float:
     return (isinstance(variable, Digit) and variable.modulus) or math.inf
 
 
-def _scatters_in_order(nest: Nest, result: SparseType) -> bool:
+def scatters_in_order(nest: Nest, result: SparseType) -> bool:
     """Whether the last level is the only sparse one, and each parent gets rising coordinates."""
     *upper, last = result.format.levels
     if not upper or not all(level.full for level in upper) or last.full or nest.accumulates:

@@ -79,7 +79,8 @@ class Nest:
     `prefetched` are operands to fetch ahead of their use. A `staged` result's entries are
     kept as they are counted, so that they need not be computed again. A `distant` one is scattered
     over more memory than the cache holds, so its places are fetched ahead too. So are the
-    entries of `streamed` operands, which are large and read in order.
+    entries of `streamed` operands, which are large and read in order. Entries that are taken
+    `one_by_one` are not first grouped into runs with the same leading coordinates.
     """
 
     operands: tuple[OperandType, ...]
@@ -99,6 +100,7 @@ class Nest:
     staged: bool = False
     distant: bool = False
     streamed: tuple[Access, ...] = ()
+    one_by_one: bool = False
     kept: Index | None = None  # As in a definition.
     share: int | None = None  # The work in each part, if a schedule says.
 
@@ -131,6 +133,9 @@ class Nest:
     def traits(self, access: Access, number: int) -> Traits:
         return self.sparse[access].format.traits[number]
 
+    def has_runs(self, access: Access, number: int) -> bool:
+        return self.sparse[access].has_runs(number) and not self.one_by_one
+
     @property
     def tables(self) -> list[tuple[Access, int]]:
         return [key for key in self.lookups if not self.traits(*key).locates]
@@ -143,6 +148,8 @@ class Nest:
     @property
     def accumulates(self) -> bool:
         """Whether one element of the result can be reached more than once."""
+        if self.one_by_one and len(self.loops) < max(map(len, self.level_indices.values())):
+            return True
         return not self.space.known(self.indices).issuperset(self.order)
 
     @property
@@ -229,6 +236,7 @@ class Nest:
         lines = [f"{operand_name(number)}: {self.operands[number]}" for number in used]
         lines.append(f"out: {self.result}, written {self.write.value}" + ", staged" * self.staged)
         lines += [f"keep the largest along {self.indices[-1]}"] if self.kept else []
+        lines += ["take entries one by one"] if self.one_by_one else []
         for access, level in self.lookups:
             how = " in a table" * ((access, level) in self.tables)
             lines.append(f"look up {self.level_indices[access][level]} of {access}{how}")
