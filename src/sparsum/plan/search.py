@@ -48,6 +48,11 @@ class Candidate(NamedTuple):
     written: float = 0.0  # The values that the last step writes.
     refusal: ScheduleError | None = None
 
+    @property
+    def slot(self) -> int:
+        """The operand whose place the result takes."""
+        return self.steps[-1].operands[0]
+
     def then(self, other: Candidate) -> Candidate:
         return Candidate(
             self.cost + other.cost,
@@ -100,9 +105,10 @@ def _split(problem: Problem) -> Candidate:
     if not options:
         return _IMPOSSIBLE
     first, split = min(options, key=lambda option: option[0].cost)
-    made = split.first.problem
-    rest = split.rest(_temporary(made, first, made.definition.indices, _entries(made, first)))
-    return _on(split.first, first).then(_on(rest, _best(rest.problem)))
+    made, first = split.first.problem, _on(split.first, first)
+    temporary = _temporary(made, first, made.definition.indices, _entries(made, first))
+    rest = split.rest(temporary, first.slot)
+    return first.then(_on(rest, _best(rest.problem)))
 
 
 def _entries(problem: Problem, plan: Candidate) -> int:
@@ -159,7 +165,7 @@ def _through(problem: Problem, format: Format, search: Callable[[Problem], Candi
         is_step=True,
         schedule=None,
     )
-    return computing.then(_direct(copying))
+    return computing.then(_on(Part(copying, (computing.slot,)), _direct(copying)))
 
 
 def _is_copy(problem: Problem) -> bool:

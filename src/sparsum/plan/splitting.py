@@ -27,9 +27,9 @@ class Split(NamedTuple):
     others: tuple[Node, ...]
     summed: tuple[Index, ...]
 
-    def rest(self, temporary: Operand) -> Part:
-        """What remains, once the temporary has replaced the first operand that went into it."""
-        slot, made = self.first.numbers[0], self.first.problem.definition
+    def rest(self, temporary: Operand, slot: int) -> Part:
+        """What remains, once the temporary has replaced `slot`, an operand that went into it."""
+        made = self.first.problem.definition
         indices = [PINNED if index == ONE else index for index in made.indices]
         factors = (nodes.access(slot, indices, made.value.dtype), *self.others)
         whole = self.whole.with_operand(slot, temporary)
