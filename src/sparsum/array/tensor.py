@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import cmath
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -390,6 +391,9 @@ class Tensor(Methods):
         return super().__matmul__(other)
 
 
+_SCALARS = (float, complex, np.inexact)
+
+
 def expression_of(obj: Any) -> Lazy:
     """As `lazy_of`, but a traced scalar is not yet computed."""
     data = obj._data if isinstance(obj, Tensor) else None
@@ -421,11 +425,16 @@ def lazy_of(obj: Any) -> Lazy:
 
 
 def are_plain(operands: Sequence[Any]) -> bool:
-    """Whether all are stored, with a fill of zero."""
+    """Whether all are stored with a fill of zero, and no scalar or splat would change that."""
     for operand in operands:
         if isinstance(operand, Tensor) and (
             operand._fill is not None or isinstance(operand._data, Lazy | Implicit)
         ):
+            return False
+        data = operand._data if isinstance(operand, Tensor) else operand
+        data = data.base if type(data) is Broadcast else data
+        is_scalar = not data.ndim if type(data) is ndarray else isinstance(data, _SCALARS)
+        if is_scalar and not cmath.isfinite(data):
             return False
     return True
 

@@ -144,9 +144,11 @@ class Elementwise(Lazy):
         if not (alone and isinstance(content, Storage) and arg.shape == self.shape):
             kernel = Kernel(self, self, arg.dtype)
             args = self._arg_nodes(kernel, kernel.indices, False)
-            value = _on_pattern(
-                self._filled(kernel, args)[number], [args[n] for n in self.leads], self.intersects
-            )
+            value = self._filled(kernel, args)[number]
+            # Where another argument is absent and absorbs, any finite value gives that result.
+            for other in () if self.intersects else self.absorbing.keys() - {number}:
+                value = filled(kernel, _on_pattern(value, [args[other]], True), arg.dtype.type(1))
+            value = _on_pattern(value, [args[n] for n in self.leads], self.intersects)
             content = kernel.run(value, format)
         assert isinstance(content, Storage)
         return content

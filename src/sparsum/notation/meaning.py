@@ -83,9 +83,10 @@ def build(
                 visit(arg, outside.union(used)) for arg, used in zip(term.args, others, strict=True)
             ]
             indices = tuple(dict.fromkeys(index for arg in args for index in arg.indices))
-            part = _Labelled(
-                elementwise.apply(term.ufunc, *(aligned(arg, indices) for arg in args)), indices
-            )
+            value = elementwise.apply(term.ufunc, *(aligned(arg, indices) for arg in args))
+            if isinstance(value, Constant) and not any(elements(term)):
+                return visit(value.value.item(), outside)  # As in Python, -1.5 is only a number.
+            part = _Labelled(value, indices)
         else:
             return _Labelled(Constant(np.asarray(term)[()], weak=type(term)), ())
         distinct = tuple(dict.fromkeys(part.indices))
