@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu conformance lint bench bench-gpu
+.PHONY: demo test test-gpu fuzz conformance lint bench bench-gpu
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,9 @@ test: $(VENV)/installed-dev
 
 test-gpu: $(VENV)/installed-dev
 	$(BIN)/pytest -q -rs --gpu -m gpu
+
+fuzz: $(VENV)/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 # SUITE is a checkout of data-apis/array-api-tests, with its submodule.
 conformance: $(VENV)/installed-conformance

@@ -124,3 +124,18 @@ def read_storage(tensor):
             assert format.pads
     assert pattern.sum() == tensor.nnz
     return dense, pattern
+
+
+def padded(format, pattern):
+    """What a format stores when it is given a pattern: its last dense levels fill whole blocks."""
+    points, blocks = np.indices(pattern.shape), np.zeros(pattern.shape, int)
+    depth = max((n + 1 for n, level in enumerate(format.levels) if not level.pads), default=0)
+    for variable in format.map[:depth]:
+        size = level_size(variable, pattern.shape)
+        if isinstance(variable, Digit):
+            blocks = blocks * size + points[variable.of] // variable.divisor % max(size, 1)
+        elif isinstance(variable, Difference):
+            blocks = blocks * size + (points[variable.plus] - points[variable.minus]) % max(size, 1)
+        else:
+            blocks = blocks * size + points[variable]
+    return np.isin(blocks, blocks[pattern]) | (depth == 0)

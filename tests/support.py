@@ -7,7 +7,6 @@ import sys
 from contextlib import contextmanager
 
 import numpy as np
-import pytest
 from storage import read_storage
 
 import sparsum as ss
@@ -17,12 +16,6 @@ DTYPES = [np.dtype(code) for code in "?bhilBHILfdFD"]
 
 
 forced_threads = threads.forced
-
-
-def seeds_on_devices(count):
-    """Parametrizes a test with `count` seeds on the CPU, and the first eighth on the GPU too."""
-    cases = [(seed, "cpu") for seed in range(count)] + [(s, "cuda") for s in range(count // 8)]
-    return pytest.mark.parametrize(("seed", "device"), cases, indirect=["device"])
 
 
 def placed(operands, device):

@@ -1,124 +1,20 @@
 """Fills, ufuncs, reductions and fusion."""
 
 import functools
-import os
 
 import numpy as np
 import pytest
 import scipy.sparse
-from storage import read_storage
 from support import (
     assert_same,
     forced_threads,
-    pick,
-    placed,
     random_array,
-    random_format,
-    seeds_on_devices,
 )
 
 import sparsum as ss
 from sparsum import compiler
 
-CASES = int(os.environ.get("SPARSUM_CASES", "80"))
 M = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]])
-
-UNARY = [
-    np.negative,
-    np.abs,
-    np.square,
-    np.sign,
-    np.floor,
-    np.cos,
-    np.tanh,
-    np.logical_not,
-    np.isnan,
-]
-BINARY = [
-    np.add,
-    np.subtract,
-    np.multiply,
-    np.multiply,
-    np.maximum,
-    np.minimum,
-    np.less,
-    np.not_equal,
-    np.logical_and,
-    np.logical_or,
-    np.hypot,
-    np.logaddexp,
-]
-REDUCTIONS = [np.sum, np.sum, np.max, np.min, np.mean, np.any, np.all, np.prod]
-
-
-def random_program(rng, shapes, depth):
-    """A function of the operands, in plain NumPy. All its arrays have sides of one length."""
-    if not depth or rng.random() < 0.1:
-        number = rng.integers(len(shapes))
-        return lambda xs: xs[number]
-    f, g, h = (random_program(rng, shapes, depth - 1) for _ in range(3))
-    unary, binary, reduction = pick(rng, UNARY), pick(rng, BINARY), pick(rng, REDUCTIONS)
-    scalar, axis, keepdims = (
-        pick(rng, [0, 1, 2, -1.5]),
-        pick(rng, [0, -1, None]),
-        rng.random() < 0.5,
-    )
-    dtype = pick(rng, [np.float32, np.float64])
-
-    def reduced(x):
-        return reduction(x, axis=axis if x.ndim else None, keepdims=keepdims)
-
-    def product(x, y):
-        return x @ y if x.ndim and y.ndim and x.shape[-1] == y.shape[-2:][0] else x * y
-
-    return pick(
-        rng,
-        [
-            lambda xs: unary(f(xs) * 1.0),
-            lambda xs: binary(f(xs) * 1.0, g(xs)),
-            lambda xs: f(xs) * g(xs),
-            lambda xs: binary(scalar, f(xs) * 1.0),
-            lambda xs: reduced(f(xs)),
-            lambda xs: product(f(xs), g(xs)),
-            lambda xs: f(xs).T.astype(dtype),
-            lambda xs: np.where(f(xs), g(xs), h(xs) if keepdims else scalar),
-            lambda xs: f(xs)[::-1] if f(xs).ndim else f(xs),
-            lambda xs: np.tril(f(xs)) if f(xs).ndim == 2 else f(xs),
-        ],
-    )
-
-
-@seeds_on_devices(CASES)
-def test_random_programs(seed, device, monkeypatch):
-    if device == "cuda":  # Only NumPy has the last function.
-        monkeypatch.setitem(globals(), "BINARY", BINARY[:-1])
-    rng = np.random.default_rng([5, seed])
-    side, operands, arrays = pick(rng, [2, 3, 5, 9]), [], []
-    for _ in range(3):
-        shape, dtype = (
-            (side,) * pick(rng, [1, 2, 2, 2]),
-            np.dtype(pick(rng, ["f8", "f8", "i4", "?"])),
-        )
-        array, fill = random_array(rng, shape, dtype, 0.4), dtype.type(pick(rng, [0, 0, 0, 1, 5]))
-        arrays.append(np.where(array != 0, array, fill))
-        format = random_format(rng, len(shape)) if rng.random() < 0.4 else "csf"
-        sparse = not operands or rng.random() < 0.7
-        operands.append(
-            ss.asarray(arrays[-1], format=format if sparse else "dense", fill_value=fill)
-        )
-    program = random_program(rng, arrays, pick(rng, [1, 2, 2, 3]))
-    operands = placed(operands, device)
-
-    expected, eager = np.asarray(program(arrays)), program(operands)
-    with forced_threads(3):
-        fused = ss.jit(program)(operands)
-    for result in (eager, fused):
-        assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
-        np.testing.assert_allclose(result.to_numpy(), expected, rtol=1e-4, atol=1e-4)
-    assert eager.format.is_dense == fused.format.is_dense
-    if not eager.format.is_dense:
-        np.testing.assert_allclose(eager.fill_value, fused.fill_value, rtol=1e-6)
-        np.testing.assert_array_equal(read_storage(eager)[1], read_storage(fused)[1])
 
 
 UFUNCS = sorted(

@@ -1,15 +1,12 @@
 """Index notation and schedules."""
 
-import os
-
 import numpy as np
 import pytest
-from support import assert_same, forced_threads, pick, random_array, random_format
+from support import assert_same, random_array
 
 import sparsum as ss
 from sparsum.errors import ScheduleError
 
-CASES = int(os.environ.get("SPARSUM_CASES", "80"))
 M = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]])
 
 # Each with the indices of its operands, and its meaning in NumPy.
@@ -23,74 +20,6 @@ STATEMENTS = {
     "s = A(i,j) * B(i,j)": lambda A, B: (A * B).sum(),
     "A(i,l) = T(i,j,k) * B(j,l) * C(k,l)": lambda T, B, C: np.einsum("ijk,jl,kl->il", T, B, C),
 }
-
-
-def random_schedule(rng, loops, tensor):
-    commands = []
-    for number in range(rng.integers(1, 5)):
-        at = rng.integers(len(loops))
-        loop, kind = (
-            loops[at],
-            pick(
-                rng,
-                [
-                    "split",
-                    "split",
-                    "reorder",
-                    "reorder",
-                    "fuse",
-                    "pos",
-                    "unroll",
-                    "vectorize",
-                    "parallelize",
-                ],
-            ),
-        )
-        if kind == "split":
-            loops[at : at + 1] = halves = f"o{number}", f"n{number}"
-            commands.append(f"split({loop},{','.join(halves)},{pick(rng, [2, 3, 4, 8])})")
-        elif kind == "reorder":
-            loops = rng.permutation(loops).tolist()
-            commands.append(f"reorder({','.join(loops)})")
-        elif kind == "fuse" and at:
-            commands.append(f"fuse({loops[at - 1]},{loop},f{number})")
-            loops[at - 1 : at + 1] = [f"f{number}"]
-        elif kind == "pos":
-            loops[at] = f"p{number}"
-            commands.append(f"pos({loop},p{number},{tensor})")
-        elif kind == "parallelize":
-            commands.append(f"parallelize({loops[0]},CPUThread,Temporary)")
-        else:
-            commands.append(f"vectorize({loop})" if kind == "vectorize" else f"unroll({loop},3)")
-    return commands
-
-
-@pytest.mark.parametrize("seed", range(CASES))
-def test_random_schedules(seed):
-    rng = np.random.default_rng([6, seed])
-    text = pick(rng, list(STATEMENTS))
-    statement = ss.kernel(text).statement
-    extents = {index: pick(rng, [1, 3, 5, 8, 19]) for index in "ijkl"}
-    elements = ss.notation.syntax.elements(statement.value)
-    shapes = {e.name: [extents[s.name] for s in e.subscripts] for e in elements}
-    arrays = {
-        name: random_array(rng, shape, np.dtype(float), 0.4) for name, shape in shapes.items()
-    }
-    ranks = {statement.name: len(statement.indices)} | {n: len(s) for n, s in shapes.items()}
-    formats = {n: random_format(rng, r) for n, r in ranks.items() if rng.random() < 0.6}
-    loops = list(
-        dict.fromkeys([*statement.indices, *ss.notation.syntax.indices_of(statement.value)])
-    )
-    for _ in range(40):
-        schedule = random_schedule(rng, list(loops), elements[0].name)
-        try:
-            with forced_threads(3):
-                result = ss.kernel(text, formats=formats, schedule=schedule)(**arrays)
-        except ScheduleError:
-            continue
-        assert_same(result, STATEMENTS[text](**arrays))
-        return
-    pytest.fail("no schedule was legal")
 
 
 @pytest.mark.parametrize("text", STATEMENTS)

@@ -1,0 +1,1 @@
+"""The differential fuzzer. `make fuzz` runs it at length, and `test_fuzz.py` runs a slice."""

@@ -1,0 +1,43 @@
+"""A slice of the fuzzer, and the smallest case of each fault that it has found."""
+
+import numpy as np
+import pytest
+from fuzz import cases
+from fuzz.dice import Dice
+from support import assert_same
+
+import sparsum as ss
+
+
+@pytest.mark.parametrize("seed", range(108))
+def test_random_programs(seed):
+    assert cases.run(Dice(seed), sets=3)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in range(48) if cases.runs_on_gpu(seed)])
+def test_random_programs_on_the_gpu(seed, cuda):
+    assert cases.run(Dice(seed), sets=1, device=cuda)
+
+
+def test_a_split_product_is_copied_from_where_it_was_left():
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.integers(3, size=(60, columns)) for columns in (60, 60, 2))
+    tensors = [ss.asarray(array, format="csr") for array in (a, b, c)]
+    assert_same(ss.einsum("ij,jk,kl->il", *tensors, format="dia"), a @ b @ c)
+
+
+def test_an_infinite_scalar_or_splat_is_all_fill_in_a_contraction():
+    x = ss.from_coords([[0]], [2.0], (2,))
+    assert_same(ss.einsum(",i->i", np.inf, x), [np.inf, np.nan])
+    assert_same(x @ ss.full(2, np.inf), np.nan)
+
+
+@pytest.mark.parametrize("number", ["-1.5", "(1 + 2)", "1 / 2"])
+def test_arithmetic_on_numbers_in_a_statement_stays_weakly_typed(number):
+    x = np.ones(2, np.float32)
+    assert_same(ss.kernel(f"y(i) = {number} * x(i)")(x=x), eval(number) * x)
+
+
+def test_an_absent_numerator_absorbs_in_a_function_that_numpy_computes():
+    x, y = ss.from_coords([[0]], [4.0], (3,)), ss.from_coords([[0, 1]], [2.0, np.nan], (3,))
+    assert_same((x // y)[:2], [2.0, 0.0])
