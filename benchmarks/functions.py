@@ -99,7 +99,9 @@ CASES = {
     "column mask": Case("A[:, column_mask]", SAME, None),
     "points": Case("A[points]", SAME, None),
     "mask": Case("A[A > 0.5]", SAME, None),
-    "assign points": Case(*["assign(A, (rows[: len(columns)], columns[: len(rows)]), 1.0)"] * 2, None),
+    "assign points": Case(
+        *["assign(A, pairs, 1.0)"] * 2, None
+    ),
     "assign row": Case(*["assign(A, 7, x)"] * 2, None),
     "assign element": Case(*["assign(A, (7, 9), 1.0)"] * 2, None),
     "take": Case("xp.take(A, rows, axis=0)", "A[rows]"),
@@ -202,6 +204,7 @@ def operands(m: int, n: int, entries: int, format: str) -> dict[str, Any]:
     A, side = matrix(m, n, entries), min(max(m, n), 2000)
     listed, by_row, order = A.tocoo(), A.tocsr(), rng.permutation(A.nnz)
     i, j = listed.row[order], listed.col[order]
+    rows, columns = rng.permutation(m)[: m // 2], rng.permutation(n)[: n // 2]
     K = matrix(side, side, side**2 // 20)
     return {
         "A": A,
@@ -220,8 +223,9 @@ def operands(m: int, n: int, entries: int, format: str) -> dict[str, Any]:
         "x": rng.random(n),
         "y": rng.random(m),
         "X": rng.random((n, 8)),
-        "rows": rng.permutation(m)[: m // 2],
-        "columns": rng.permutation(n)[: n // 2],
+        "rows": rows,
+        "columns": columns,
+        "pairs": (rows[: len(columns)], columns[: len(rows)]),
         "row_mask": rng.random(m) < 0.5,
         "column_mask": rng.random(n) < 0.5,
         "m": m,

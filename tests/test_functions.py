@@ -9,6 +9,9 @@ import scipy.sparse as sp
 from support import assert_same, dense_form
 
 import sparsum as ss
+from sparsum.array import ufuncs
+from sparsum.eager import pieces
+from sparsum.runtime import threads
 
 M = np.array([[1.0, 0, -2, 0], [0, 0, 0, 0], [0, 3, 4, 0], [5, 0, -1, 3]])
 HOLES = np.where(M == 3, np.nan, M)
@@ -266,3 +269,22 @@ def test_grad_refuses_what_it_cannot_follow(text):
 def test_grad_of_a_norm():
     gradient = ss.grad(ss.linalg.norm)(ss.asarray(M, format="csr"))
     np.testing.assert_allclose(gradient.to_numpy(), M / np.linalg.norm(M))
+
+
+@pytest.mark.parametrize("format", ["csr", "coo"])
+def test_long_arrays_are_shared_out_in_pieces(format, monkeypatch):
+    monkeypatch.setattr(pieces, "LENGTH", 7)
+    monkeypatch.setattr(ufuncs, "_SMALL", 0)
+    A = ss.random((12, 10), 0.6, rng=0, format=format) * (1 + 2j)
+    calls = [np.sin, np.real, np.sum, np.nonzero, lambda x: x.copy()]
+    calls += [lambda x: x.reshape(5, 4, 6), lambda x: np.hypot(x.imag, 2), np.log]
+    with threads.forced(3), np.errstate(divide="ignore"):
+        for call in calls:
+            np.testing.assert_allclose(ss.asarray(call(A)).to_numpy(), call(A.to_numpy()))
+    assert not np.shares_memory(A.copy().buffers["values"], A.buffers["values"])
+
+
+def test_a_union_of_slices_takes_time_for_its_entries_alone():
+    A = ss.from_coords([[5, 2**39], [7, 2**38]], [1.0, 2.0], (2**40, 2**40))
+    for result in ss.diff(A), ss.diff(A, axis=0), ss.jit(lambda A: A[1:, 1:] - A[:-1, :-1])(A):
+        assert (result.nnz, result.sum(), result.min()) == (4, 0, -2)

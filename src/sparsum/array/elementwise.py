@@ -11,6 +11,7 @@ from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import Result, Tensor, as_fill
 from sparsum.array.ufuncs import in_numpy
+from sparsum.eager import values
 from sparsum.elements.registry import ElementLike
 from sparsum.errors import UnsupportedTypeError
 from sparsum.lazy import elementwise, selecting, structure
@@ -95,7 +96,7 @@ def real(x: Any, /) -> Result:
 @implements()
 def imag(x: Any, /) -> Result:
     """As `numpy.imag`."""
-    return on_values(lambda array: np.array(np.imag(array)), x)
+    return on_values(lambda array: _adjacent(np.imag(array)), x)
 
 
 @implements(np.conjugate)
@@ -105,7 +106,12 @@ def conjugate(x: Any, /) -> Result:
 
 
 def _real(array: Array) -> Array:
-    return np.array(np.real(array))  # Kernels need values that are adjacent.
+    return _adjacent(np.real(array))
+
+
+def _adjacent(part: Array) -> Array:
+    """Kernels need values with nothing between them."""
+    return values.cast(part, part.dtype, copy=True)
 
 
 @implements()

@@ -206,7 +206,7 @@ def _norm(of: Any, x: Any, axis: Axes, keepdims: bool, ord: Any) -> Result:
         axes = axes_of(axis, x.ndim)
         is_whole = len(axes) == x.ndim and (ord == "fro" or (ord == 2 and of is _vector_norm))
         if is_whole and is_stored and isinstance(x, Leaf) and x.fill == 0 and x.dtype.char in "dD":
-            result: Lazy = Leaf(np.asarray(np.linalg.norm(values_of(x.content))))
+            result = structure.applied(lambda c: np.asarray(np.linalg.norm(values_of(c))), x)
         else:
             result = cast(of(moments.widened(x), axes, ord), numpy_like.real_type(x.dtype))
         return structure.with_new_axes(result, axes) if keepdims else result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from sparsum.array.methods import implements
 from sparsum.array.numpy_like import Axes, axes_of, axis_of, own_errors, whole_numbers
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute
-from sparsum.array.tensor import Result, as_fill, lazy_of
+from sparsum.array.tensor import Result, Tensor, as_fill, lazy_of
 from sparsum.eager import importing, subscripts
 from sparsum.errors import ArgumentError, ShapeError
 from sparsum.formats.format import FormatLike
@@ -85,6 +86,7 @@ def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Result:
 
 
 @implements()
+@replayed
 def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Result:
     """As `numpy.transpose`. The result is on the same buffers."""
 
@@ -97,6 +99,7 @@ def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Result:
 
 
 @implements()
+@replayed
 def moveaxis(x: Any, /, source: int | Sequence[int], destination: int | Sequence[int]) -> Result:
     """As `numpy.moveaxis`."""
     if np.size(source) != np.size(destination):
@@ -107,6 +110,7 @@ def moveaxis(x: Any, /, source: int | Sequence[int], destination: int | Sequence
 
 
 @implements()
+@replayed
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Result:
     """As `numpy.swapaxes`."""
     pair = [*{axis_of(axis, np.ndim(x)) for axis in (axis1, axis2)}]
@@ -218,7 +222,7 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Result, ...]:
 
 
 def _parts(x: Any, axis: int, keys: Any) -> Iterator[Result]:
-    return (compute(lambda x: along(x, axis, key), [x]) for key in keys)  # noqa: B023
+    return (Tensor.functions[operator.getitem](x, (*[slice(None)] * axis, key)) for key in keys)
 
 
 @implements()

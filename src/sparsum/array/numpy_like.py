@@ -25,13 +25,17 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
-    if type(axes) is int and 0 <= axes < ndim:
-        return (axes,)
+    if axes is None:
+        return tuple(range(ndim))
+    if type(axes) is int:
+        return (axis_of(axes, ndim),)
     with own_errors():
-        return tuple(range(ndim)) if axes is None else normalize_axis_tuple(axes, ndim)
+        return normalize_axis_tuple(axes, ndim)
 
 
 def axis_of(axis: Any, ndim: int) -> int:
+    if type(axis) is int and -ndim <= axis < ndim:
+        return axis % ndim
     with own_errors():
         return normalize_axis_index(axis, ndim)
 

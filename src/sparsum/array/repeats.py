@@ -12,6 +12,7 @@ from sparsum.array.tensor import Tensor
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.lazy import tape
+from sparsum.scalar.ufuncs import is_numpys
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,16 +68,11 @@ def _sort_out(items: Iterable[Any], outline: list[Any], leaves: list[Any]) -> No
             _sort_out(parts, outline, leaves)
         elif kind is Format:
             outline += (kind, item.key)
-        elif kind is type or isinstance(item, np.dtype) or item is Ellipsis or _is_numpys(item):
+        elif kind is type or isinstance(item, np.dtype) or item is Ellipsis or is_numpys(item):
             outline += (kind, item)
         else:
             outline.append(None)
             leaves.append(item)
-
-
-def _is_numpys(item: Any) -> bool:
-    """Another ufunc may wrap a Python function, whose fill need not be the same next time."""
-    return type(item) is np.ufunc and vars(np).get(item.__name__) is item
 
 
 def _player(steps: tape.Tape, result: Any, given: Sequence[Any]) -> Callable[..., Tensor] | None:

@@ -11,6 +11,7 @@ from sparsum.array.numpy_like import axis_of
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import Result, Tensor, lazy_of
+from sparsum.eager.values import cast
 from sparsum.errors import ArgumentError
 from sparsum.lazy import elementwise, indexing, searching
 from sparsum.lazy.base import Lazy
@@ -51,7 +52,7 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Result:
 @implements()
 def nonzero(x: Any, /) -> tuple[Result, ...]:
     """As `numpy.nonzero`. Stored zeros are left out."""
-    return tuple(_dense(row.astype(INT64), x) for row in searching.nonzero(lazy_of(x)))
+    return tuple(_dense(cast(row, INT64, copy=True), x) for row in searching.nonzero(lazy_of(x)))
 
 
 @implements()

@@ -11,7 +11,7 @@ from sparsum.array.numpy_like import Axes, axes_of, axis_of, inexact_type, own_e
 from sparsum.array.repeats import replayed
 from sparsum.array.results import assign, compute, deliver
 from sparsum.array.tensor import Result, Tensor, are_plain, data_of, lazy_of
-from sparsum.eager import arithmetic, entries
+from sparsum.eager import arithmetic, entries, pieces
 from sparsum.eager.operands import Broadcast, Content, is_on_gpu
 from sparsum.elements.element import numpy_type
 from sparsum.elements.registry import ElementLike, as_element
@@ -45,6 +45,8 @@ def sum(
     is_whole = axis is None and not keepdims and content.dtype.char in "dD"
     if is_whole and isinstance(content, Storage) and not is_on_gpu(content):
         content = entries.values_of(content)  # Where they are does not matter.
+        if len(content) > pieces.LENGTH and element is None:
+            content = pieces.subtotals(content)
     format = out.format if isinstance(out, Tensor) else None
     total = arithmetic.total(content, axes_of(axis, content.ndim), element, keepdims, format)
     return deliver(Tensor(total), [x]) if out is None else assign(out, Tensor(total), "unsafe")

@@ -44,7 +44,7 @@ from sparsum.formats.format import Format, FormatLike, as_format
 from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.lazy import elementwise, structure, tape
-from sparsum.lazy.base import Constant, Lazy, Leaf, as_constant, positive_zero
+from sparsum.lazy.base import Constant, Lazy, Leaf, as_constant, elements_of, positive_zero
 from sparsum.lazy.implicit import Implicit
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import Array, DType
@@ -184,7 +184,8 @@ class Tensor(Methods):
         if self.is_traced:
             return Tensor(self._data)
         memory.ensure_room(self.nbytes, "a copy")
-        return Tensor(deepcopy(self._data), self._dense_format, self._fill)
+        data = values.copied(self._data) if type(self._data) is Storage else deepcopy(self._data)
+        return Tensor(data, self._dense_format, self._fill)
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = self._stored if self.is_traced else self._data
@@ -248,7 +249,7 @@ class Tensor(Methods):
     def to_numpy(self) -> Array:
         """A new dense array."""
         content = devices.moved(self._stored, "cpu")
-        dense = Leaf(content, self._fill or 0).to_numpy()
+        dense = elements_of(content, self._fill)
         return values.cast(dense, self.dtype, copy=dense is content or not dense.flags.writeable)
 
     def to_scipy(self, *, copy: bool = True) -> Any:

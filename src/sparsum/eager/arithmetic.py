@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.eager import blas, conversions, dispatch, operations, subscripts
+from sparsum.eager import blas, conversions, dispatch, operations, subscripts, values
 from sparsum.eager.operands import Broadcast, Content, broadcast, is_on_gpu, is_sparse
 from sparsum.eager.operations import DENSE, Request
 from sparsum.elements.element import Element, compute_type
@@ -54,7 +54,9 @@ def total(
     if not isinstance(content, np.ndarray):
         return dispatch.run(operations.total, (content,), axes, element, keepdims, format)
     result = np.asarray(content.sum(axes, compute_type(element), keepdims=keepdims))
-    return conversions.convert(result, format or DENSE, element)
+    return (
+        conversions.convert(result, format, element) if format else values.recode(result, element)
+    )
 
 
 @cache

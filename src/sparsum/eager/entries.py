@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from sparsum.eager import conversions, importing, operations, values
+from sparsum.eager import conversions, importing, operations, pieces, values
 from sparsum.eager.operands import Content, element_of
 from sparsum.eager.rows import index_type, matrix, outer_axis
 from sparsum.elements.element import Element, compute_type
@@ -81,11 +81,19 @@ def reshape(content: Content, shape: tuple[int, ...]) -> Content:
 def reshaped(old: Entries, shape: tuple[int, ...]) -> Entries:
     if not len(old.values):
         return Entries([np.zeros(0, INT32)] * len(shape), old.values, shape)
-    coordinates: list[Array] = []
-    for before, after in _groups(old.shape, shape):
-        offsets = raveled(old.coordinates[before], old.shape[before], len(old.values))
-        coordinates += unraveled(offsets, shape[after])
-    return Entries(coordinates, old.values, shape)
+    count, groups = len(old.values), list(_groups(old.shape, shape))
+    width = index_type(max(shape, default=0))
+    new = [memory.buffer(count, width, False, "a reshape", "coordinates") for _ in shape]
+
+    def renumber(piece: slice) -> None:
+        own = [row[piece] for row in old.coordinates]
+        for before, after in groups:
+            offsets = raveled(own[before], old.shape[before], len(own[0]))
+            for row, found in zip(new[after], unraveled(offsets, shape[after]), strict=True):
+                row[piece] = found
+
+    pieces.for_each(renumber, count)
+    return Entries(new, old.values, shape)
 
 
 def _with_rows_split(source: Storage, shape: tuple[int, ...]) -> Storage:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparsum.compiler import executable
+from sparsum.eager import pieces
 from sparsum.elements.codebook import ExactCodebook
 from sparsum.elements.element import Element, ElementType, compute_type, numpy_type
 from sparsum.elements.registry import as_element
@@ -22,9 +23,20 @@ from sparsum.schedule.nest import Recode
 def cast(array: Array, dtype: DType, copy: bool = False) -> Array:
     if array.device != "cpu":
         return _on_gpu().cast(array, dtype, copy)
-    if copy or dtype != array.dtype:
+    if array.size > pieces.LENGTH and (copy or dtype != array.dtype):
+        if array.ndim == 1:
+            return pieces.copied(array, dtype)
         memory.ensure_room(array.size * dtype.itemsize, f"a copy as {dtype}")
     return array.astype(dtype, copy=copy)
+
+
+def copied(data: Storage) -> Storage:
+    """The same tensor on new buffers."""
+    uniform = data.type.uniform
+    given = (*data.arrays, data.values[:1] if uniform else data.values)
+    *arrays, plain = (cast(array, array.dtype, copy=True) for array in given)
+    plain = np.broadcast_to(plain, len(data.values)) if uniform else plain
+    return Storage(data.type, data.shape, arrays, plain, data.counts)
 
 
 def _on_gpu() -> Any:

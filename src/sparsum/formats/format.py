@@ -101,7 +101,7 @@ class Format:
         """Whether it may store zeros that it was not given."""
         return not self.levels or self.levels[-1].pads
 
-    @property
+    @cached_property
     def is_compact(self) -> bool:
         """Whether each value is an entry, with no holes between them."""
         return all(traits.compact for traits in self.traits) and (
@@ -114,7 +114,7 @@ class Format:
         simple = (t.compact and t.shareable and t.mergeable for t in self.traits)
         return self.is_permutation and all(simple)
 
-    @property
+    @cached_property
     def holds_any_pattern(self) -> bool:
         """Whether every set of coordinates can be stored without adding, losing or refusing one."""
         heads = (self.traits[group.start] for group in self.groups)

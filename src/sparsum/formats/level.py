@@ -11,6 +11,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 from sparsum import loops as ir
@@ -168,9 +169,14 @@ class Level(ABC):
 
     def arrays(self) -> dict[str, Holds]:
         """The declared arrays, those of positions first."""
-        members = {name: m for base in type(self).__mro__[::-1] for name, m in vars(base).items()}
+        return dict(self._declared())
+
+    @classmethod
+    @lru_cache
+    def _declared(cls) -> list[tuple[str, Holds]]:
+        members = {name: m for base in cls.__mro__[::-1] for name, m in vars(base).items()}
         declared = [(name, m.holds) for name, m in members.items() if isinstance(m, IndexArray)]
-        return dict(sorted(declared, key=lambda pair: pair[1] != "positions"))
+        return sorted(declared, key=lambda pair: pair[1] != "positions")
 
     def bind(self, size: ir.Expr, arrays: Mapping[str, ir.Buffer], above: Level | None) -> Self:
         """The copy on which the methods are traced."""

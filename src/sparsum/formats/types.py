@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import lru_cache
 from itertools import count
@@ -61,9 +61,13 @@ class SparseType:
 
     def __post_init__(self) -> None:
         # A dtype will try to compare itself with anything, so the kind of element comes first.
-        key = (self.format.key, type(self.element), *self.__reduce__()[1][1:])
+        key = (self.format.key, type(self.element), *self._parts)
         token, hashed = _identify(key)
         vars(self).update(token=token, _key=key, _hash=hashed)
+
+    @property
+    def _parts(self) -> tuple[Any, ...]:
+        return self.element, self.positions, self.coordinates, self.arrangement, self.uniform
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SparseType) and (
@@ -74,7 +78,7 @@ class SparseType:
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SparseType, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+        return SparseType, (self.format, *self._parts)
 
     @classmethod
     def fitting(
@@ -83,7 +87,7 @@ class SparseType:
         """The type with the format's own widths, or else the narrowest that are enough."""
         sizes = zip(format.sizes(shape), format.levels, strict=True)
         largest = max(
-            (size - 1 for size, level in sizes if level.arrays() or not level.full), default=0
+            (size - 1 for size, level in sizes if not level.full or level.arrays()), default=0
         )
         positions = _index_type(format.pos_width, entries)
         return cls(format, element, positions, _index_type(format.crd_width, largest))

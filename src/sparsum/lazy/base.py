@@ -56,9 +56,11 @@ class Lazy:
         self.shape, self.ndim, self.dtype, self.args = shape, len(shape), dtype, tuple(args)
         self.fill = None if fill is None else positive_zero(dtype.type(fill))
         self.spread: frozenset[int] = frozenset()
-        self.has_vector: bool = any(arg.has_vector for arg in args)
-        self.has_sparse: bool = any(arg.has_sparse for arg in args)
-        self.on_gpu: bool = any(arg.on_gpu for arg in args)
+        self.has_vector = self.has_sparse = self.on_gpu = False
+        for arg in args:
+            self.has_vector |= arg.has_vector
+            self.has_sparse |= arg.has_sparse
+            self.on_gpu |= arg.on_gpu
         self._leaf: Leaf | None = None
         self._measure()
         derivable.made(self, args)
@@ -71,19 +73,14 @@ class Lazy:
 
         A broadcast is light, so that what is computed to cut a heavy expression is the small array.
         """
-        self.weight: int = 1 + sum(
-            arg.weight if arg.size >= self.size else min(arg.weight, _HEAVIEST // 16)
-            for arg in self.args
-        )
-        self.read: int = sum(min(arg.read, arg.size) for arg in self.args)
-        self.depth: int = 1 + max((arg.depth for arg in self.args), default=0)
-        self.readers = 0
+        self.size = math.prod(self.shape)
+        self.weight, self.read, self.depth, self.readers = 1, 0, 1, 0
+        for arg in self.args:
+            self.weight += arg.weight if arg.size >= self.size else min(arg.weight, _HEAVIEST // 16)
+            self.read += min(arg.read, arg.size)
+            self.depth = max(self.depth, arg.depth + 1)
         for arg in {*self.args}:
             arg.readers += self.reads_values
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def is_sparse(self) -> bool:
@@ -226,13 +223,17 @@ class Leaf(Lazy):
         return access
 
     def to_numpy(self) -> Array:
-        """The elements, which for a dense tensor may be the tensor's own."""
-        tape.spoil()
-        dense = conversions.dense(self.content, self.dtype)
-        if self.is_sparse and self.fill != 0:
-            stored = dispatch.run(operations.pattern, [self.content], operations.DENSE)
-            np.copyto(dense, self.dtype.type(self.fill), where=~np.asarray(stored))
-        return dense
+        return elements_of(self.content, self.fill)
+
+
+def elements_of(content: Content, fill: Any) -> Array:
+    """As an array, which for a dense tensor may be the tensor's own."""
+    tape.spoil()
+    dense = conversions.dense(content, content.dtype.newbyteorder("="))
+    if fill is not None and fill != 0:
+        stored = dispatch.run(operations.pattern, [content], operations.DENSE)
+        np.copyto(dense, dense.dtype.type(fill), where=~np.asarray(stored))
+    return dense
 
 
 class Constant(Lazy):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.eager import arithmetic, conversions, importing, subscripts, values
+from sparsum.eager import arithmetic, conversions, importing, pieces, subscripts, values
 from sparsum.eager.operands import Content
 from sparsum.elements.element import compute_type, numpy_type
 from sparsum.elements.registry import as_element
@@ -161,8 +161,12 @@ def _on_values(
     plain = (values.decode(t.values, t.type.element, t.counts[-1]) for t in tensors)
     args = [values.cast(next(plain), arg) if isinstance(arg, np.dtype) else arg for arg in given]
     element = as_element(dtype)
-    with np.errstate(all="ignore"):
-        results = np.asarray(function(*args)).astype(compute_type(element), copy=False)
+    is_plain = isinstance(element, np.dtype)
+    if tensors[0].counts[-1] > pieces.LENGTH and ufuncs.is_numpys(function) and is_plain:
+        results = pieces.mapped(function, args, dtype, "an elementwise function")
+    else:
+        with np.errstate(all="ignore"):
+            results = np.asarray(function(*args)).astype(compute_type(element), copy=False)
     return values.recode(
         values.stored_once(tensors[0].with_values(results, results.dtype)), element
     )
@@ -304,6 +308,8 @@ def _of_fills(function: Callable[..., Any], args: Sequence[Lazy]) -> Any:
 
 
 def _broadcast_shape(args: Sequence[Lazy]) -> Shape:
+    if len(shapes := {arg.shape for arg in args} - {()}) < 2:
+        return next(iter(shapes), ())
     labels = subscripts.broadcast([arg.shape for arg in args])
     return tuple(labels.extents[index] for index in labels.result)
 

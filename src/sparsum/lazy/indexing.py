@@ -40,7 +40,10 @@ class Key(NamedTuple):
 
     @property
     def points(self) -> list[Array]:
-        return [np.broadcast_to(array, self.block).ravel() for array in self.arrays]
+        whole = (
+            a if a.shape == self.block else np.broadcast_to(a, self.block) for a in self.arrays
+        )
+        return [array.ravel() for array in whole]
 
     def shape(self, block: Shape) -> Shape:
         """The result's, with `block` in place of its own."""

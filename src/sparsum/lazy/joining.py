@@ -18,6 +18,9 @@ from sparsum.lazy.base import Constant, Lazy, Leaf, Shape, view
 from sparsum.lazy.elementwise import apply, cast, promoted
 from sparsum.lazy.structure import applied, in_numpy, with_fill_of, with_new_axes
 
+# With a dense level for each part of the row, a Kronecker product's positions are already CSR's.
+_BY_ROW = Format(("dense", "dense", "compressed(nonunique)", "singleton"))
+
 
 @derivable.step
 def reshape(x: Lazy, shape: Shape) -> Lazy:
@@ -103,9 +106,7 @@ def kron(a: Lazy, b: Lazy) -> Lazy:
     count = math.prod(conversions.count_entries(x.evaluated().content) for x in (a, b))
     if operations.default_format(shape, count) != "csr" or product.dtype != product.computes_in:
         return reshape(product, shape)
-    # With a dense level for each part of the row, the kernel's positions are already CSR's.
-    by_row = Format(("dense", "dense", "compressed(nonunique)", "singleton"))
-    return applied(_merged, Leaf(product.compute(by_row), product.fill))
+    return applied(_merged, Leaf(product.compute(_BY_ROW), product.fill))
 
 
 def _merged(content: Storage) -> Storage:

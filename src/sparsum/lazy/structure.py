@@ -66,6 +66,11 @@ class Strided(Lazy):
     def is_whole_along(self, axis: int) -> bool:
         return axis == self.axis or self.ndim > self.args[0].ndim
 
+    def fuses(self, kernel: Kernel, as_factor: bool) -> bool:
+        """Levels cannot be merged through a link, so a union of slices would visit every index."""
+        is_slice = self.ndim == self.args[0].ndim
+        return as_factor or bool(kernel.schedule) or not (self.is_sparse and is_slice)
+
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         (arg,), axis = self.args, self.axis
         window = indices[-1] if self.ndim > arg.ndim else PINNED
@@ -152,6 +157,8 @@ def along(arg: Lazy, axis: int, key: int | slice) -> Lazy:
 
 
 def moved(arg: Lazy, sources: Sequence[int], targets: Sequence[int]) -> Lazy:
+    if [*sources] == [*targets]:
+        return arg
     order = [axis for axis in range(arg.ndim) if axis not in sources]
     for target, source in sorted(zip(targets, sources, strict=True)):
         order.insert(target, source)
@@ -216,7 +223,11 @@ def with_fill_of(arg: Lazy, fill: Any) -> Lazy:
         return Leaf(tape.constant(entries.empty(arg.shape, as_element(arg.dtype))), fill)
     if arg.is_sparse or isinstance(arg, Constant):
         arg = Leaf(arg.evaluated().to_numpy())
-    return Leaf(without(arg, fill).compute(operations.default_format(arg.shape, arg.size)), fill)
+    format = operations.default_format(arg.shape, arg.size)
+    if isinstance(arg, Leaf) and fill == 0:  # A conversion drops zeros, and needs no expression.
+        drop = partial(conversions.convert, format=format, element=as_element(arg.dtype))
+        return applied(drop, arg)
+    return Leaf(without(arg, fill).compute(format), fill)
 
 
 @derivable.step

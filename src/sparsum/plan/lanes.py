@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from sparsum.formats.maps import Digit, Variable
 from sparsum.formats.types import DenseType, OperandType
-from sparsum.graph.nodes import Access, Index, Node
+from sparsum.graph.nodes import Access, Index, Map, Node
 from sparsum.plan.problem import Problem
+from sparsum.scalar.operators import FLOOR_DIVIDE, MODULO
 from sparsum.schedule.nest import Fold, Loop, Nest, Site, Write
 
 _MOST_REGISTERS = 4
@@ -34,6 +35,8 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
             return _with_dense_lanes(problem, nest, site[0].index)
     if lanes := _lanes_across_parents(nest):
         return _assign(nest, {nest.order[0]: lanes})
+    if _maps_values(nest):
+        return _assign(nest, {nest.order[-1]: _STREAM_LANES})
     along_sums = {site[0].index: _sum_lanes(problem, nest, site) for site in sites}
     return replace(_assign(nest, along_sums), prefetched=_scattered_fibers(problem, nest))
 
@@ -195,6 +198,22 @@ def _lanes_across_parents(nest: Nest) -> int:
     driver = nest.driver(nest.order[0], nest.value, ())
     levels = () if driver is None else nest.sparse[driver].format.levels
     return levels[1].lanes * (levels[1].lanes > 1) if len(levels) == 2 and levels[0].full else 0
+
+
+def _maps_values(nest: Nest) -> bool:
+    """Whether each value of the result follows from the same one of the operand, and scalars."""
+    if nest.write is not Write.SHARE or len(nest.sites) != len(nest.loops):
+        return False
+    loop, node, bound = nest.sites[-1]
+    driver = nest.driver(loop.index, node, bound)
+    if driver is None or any(a.indices for a in node.accesses if a != driver):
+        return False
+    # These call the C library, which takes one lane at a time.
+    ops = {n.op for n in node.walk() if isinstance(n, Map)}
+    if any(op.library or op in (MODULO, FLOOR_DIVIDE) for op in ops):
+        return False
+    traits = nest.traits(driver, level := nest.depth(driver, bound))
+    return traits.flat and traits.compact and not nest.sparse[driver].has_runs(level)
 
 
 def _sum_lanes(problem: Problem, nest: Nest, site: Site) -> int:

@@ -50,9 +50,14 @@ LOGICAL = {
 }
 
 
+def is_numpys(function: Any) -> bool:
+    """Another ufunc may wrap a Python function, which need be neither pure nor safe in threads."""
+    return type(function) is np.ufunc and vars(np).get(function.__name__) is function
+
+
 def native(ufunc: np.ufunc, dtypes: Sequence[DType]) -> Operator | None:
     """The operator that computes `ufunc` on arguments of these types, if there is one."""
-    found = _NATIVE.get(ufunc.__name__) if getattr(np, ufunc.__name__, None) is ufunc else None
+    found = _NATIVE.get(ufunc.__name__) if is_numpys(ufunc) else None
     return found.op if found and len({*dtypes}) == 1 and dtypes[0].kind in found.kinds else None
 
 

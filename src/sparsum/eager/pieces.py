@@ -1,0 +1,64 @@
+"""Runs NumPy over long arrays a piece at a time. Temporaries then stay in cache, and since NumPy
+lets go of the GIL, threads can share the pieces."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sparsum.runtime import memory, threads
+from sparsum.runtime.state import MAX_THREADS
+from sparsum.scalar.dtypes import Array, DType
+
+# The length of a piece. It does not depend on the threads, so neither do any bits.
+LENGTH = 1 << 17
+_FOR_A_THREAD = 2
+
+
+def for_each(work: Callable[[slice], object], count: int) -> None:
+    """Calls `work` on slices that cover `range(count)`, in any order."""
+    starts = range(0, count, LENGTH)
+    workers = min(threads.get_num_threads(), len(starts) // _FOR_A_THREAD)
+    # Other callers, such as Dask's threads, each have a core already.
+    workers = workers if threading.current_thread() is threading.main_thread() else 1
+
+    def share(part: int, parts: int) -> None:
+        with np.errstate(all="ignore"):
+            for start in starts[len(starts) * part // parts : len(starts) * (part + 1) // parts]:
+                work(slice(start, start + LENGTH))
+
+    others = [_helpers().submit(share, part, workers) for part in range(1, workers)]
+    share(0, max(workers, 1))
+    for other in others:
+        other.result()
+
+
+def mapped(function: Callable[..., Any], args: Sequence[Any], dtype: DType, purpose: str) -> Array:
+    """`function(*args, out=...)`, where each argument is a scalar or a vector of one length."""
+    count = max(len(arg) for arg in args if np.ndim(arg))
+    out = memory.buffer(count, dtype, False, purpose, "values")
+    for_each(lambda s: function(*[a[s] if np.ndim(a) else a for a in args], out=out[s]), count)
+    return out
+
+
+def copied(array: Array, dtype: DType) -> Array:
+    return mapped(lambda part, out: np.copyto(out, part, "unsafe"), [array], dtype, "a copy")
+
+
+def subtotals(array: Array) -> Array:
+    """The sum of each piece."""
+    sums = np.zeros(-(-len(array) // LENGTH), array.dtype)
+    for_each(lambda s: sums.put(s.start // LENGTH, array[s].sum()), len(array))
+    return sums
+
+
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_THREADS, "sparsum")
+
+
+os.register_at_fork(after_in_child=_helpers.cache_clear)
