@@ -99,9 +99,7 @@ CASES = {
     "column mask": Case("A[:, column_mask]", SAME, None),
     "points": Case("A[points]", SAME, None),
     "mask": Case("A[A > 0.5]", SAME, None),
-    "assign points": Case(
-        *["assign(A, pairs, 1.0)"] * 2, None
-    ),
+    "assign points": Case(*["assign(A, pairs, 1.0)"] * 2, None),
     "assign row": Case(*["assign(A, 7, x)"] * 2, None),
     "assign element": Case(*["assign(A, (7, 9), 1.0)"] * 2, None),
     "take": Case("xp.take(A, rows, axis=0)", "A[rows]"),

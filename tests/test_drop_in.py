@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import sparsum as ss
+import sparsum.scipy
 
 PROGRAMS = [
     "best = A[0, 0]; total = best; total += 1; result = [float(best), float(total)]",
@@ -105,3 +106,47 @@ def test_assignment_in_a_loop(format, fill):
         np.testing.assert_array_equal(before.to_numpy().T, old)
         assert A.nnz == (~np.isclose(expected, fill, equal_nan=True)).sum()
     assert A.format == own
+
+
+WHOLE_PROGRAMS = {
+    "pagerank": """
+M = sp.diags_array(1 / A.sum(axis=1)) @ A
+result = np.full(6, 1 / 6)
+for _ in range(5):
+    result = 0.85 * (result @ M) + 0.15 / 6""",
+    "laplacian": """
+W = (A + A.T) / 2
+D = sp.diags_array(1 / np.sqrt(W.sum(axis=1)))
+L = sp.eye_array(6) - D @ W @ D
+result = [sp.linalg.eigsh(L, k=2, sigma=s, v0=np.arange(6.0))[0] for s in (None, -0.1)]""",
+    "boundary values": """
+K = (A @ A.T + sp.eye_array(6)).tolil()
+K[0, :] = 0
+K[0, 0] = 1
+result = sp.linalg.spsolve(K.tocsr(), A.sum(axis=0))""",
+    "preconditioning": """
+K = sp.block_array([[A + 3 * sp.eye_array(6), A], [None, sp.eye_array(6)]], format="csc")
+M = sp.linalg.LinearOperator(K.shape, sp.linalg.spilu(K).solve)
+result = sp.linalg.gmres(K, np.ones(12), M=M, rtol=1e-12)[0]""",
+    "graph": """
+tree = sp.csgraph.minimum_spanning_tree(A)
+assert sp.issparse(tree) and not sp.issparse(A.sum(axis=0)) and tree.format in {"csr", "csc"}
+result = sp.csgraph.dijkstra(tree + tree.T, indices=A.argmax(axis=1))""",
+    "builder": """
+K = sp.lil_array((6, 6))
+K[1, 2] = 3
+K.rows[1][0] = 4
+result = sp.csr_array(K) @ A""",
+    "old matrix": "result = sp.csr_matrix(A) * sp.csr_matrix(A)",
+    "layouts": "A.check_format(); result = [*A.todia().offsets, *A.tobsr((2, 3)).blocksize]",
+}
+
+
+@pytest.mark.parametrize("program", WHOLE_PROGRAMS.values(), ids=WHOLE_PROGRAMS)
+def test_programs_that_call_scipys_functions(program):
+    def result(sp, A):
+        exec(program, scope := {"np": np, "sp": sp, "A": A})
+        return ss.asarray(scope["result"]).to_numpy()
+
+    expected = result(scipy.sparse, matrix())
+    np.testing.assert_allclose(result(sparsum.scipy, ss.asarray(matrix())), expected, atol=1e-12)

@@ -174,6 +174,9 @@ class ScipyMethods:
 
     sort_indices = sum_duplicates
 
+    def check_format(self, full_check: bool = True) -> None:
+        """There is nothing to do: buffers were checked as they came in."""
+
     def sorted_indices(self: Any) -> Any:
         """A copy."""
         return self.copy()
@@ -194,6 +197,17 @@ class ScipyMethods:
     def indices(self) -> Array:
         """The coordinates of CSR, CSC or BSR."""
         return self._buffer("coordinates1", "indices", "csr", "csc", "bsr")
+
+    @property
+    def blocksize(self: Any) -> tuple[int, ...]:
+        """The shape of BSR's blocks."""
+        self._buffer("positions1", "blocksize", "bsr")
+        return tuple(self.format.sizes(self.shape)[2:])
+
+    @property
+    def offsets(self: Any) -> Any:
+        """Which diagonals DIA stores."""
+        return self._buffer("coordinates0", "offsets", "dia").astype(int) - (self.shape[0] - 1)
 
     @property
     def coords(self: Any) -> tuple[Array, ...]:

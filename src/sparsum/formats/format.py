@@ -169,8 +169,13 @@ class Format:
         return self.key == other.key
 
     def __hash__(self) -> int:
-        # A format without a rank equals its forms of every rank, so little can be hashed.
-        return hash((self.is_dense, self.pos_width, self.crd_width))
+        return hash(self._hashed_name)
+
+    @cached_property
+    def _hashed_name(self) -> str | None:
+        """SciPy's users write `t.format in {"csr", "csc"}`. But a format without a rank equals its
+        forms of every rank, some of which coincide, so all the rest must hash alike."""
+        return "dense" if self.is_dense else self.name if self.name in ("csr", "csc") else "coo"
 
     def __repr__(self) -> str:
         return f"Format({', '.join([repr(self._text), *self._widths])})"
