@@ -12,6 +12,7 @@ from sparsum.cli.info import describe
 from sparsum.compiler import STAGES
 from sparsum.eager.picture import spy
 from sparsum.errors import ArgumentError, MlirError
+from sparsum.files import streams
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -76,7 +77,7 @@ def _info(arguments: argparse.Namespace) -> None:
     tensor = ss.load(arguments.file)
     print(*describe(tensor), sep="\n")
     if arguments.spy:
-        arguments.spy.write_bytes(spy(data_of(tensor.with_fill(0)), 800))
+        streams.replace(arguments.spy, spy(data_of(tensor.with_fill(0)), 800))
 
 
 def _einsum(arguments: argparse.Namespace) -> None:

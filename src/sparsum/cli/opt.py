@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparsum.errors import MlirError
+from sparsum.files import streams
 
 _MARKER = "// -----"
 _SPLIT = re.compile(r"// -----(?!-)")
@@ -90,7 +91,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.output == "-":
         sys.stdout.write(f"{_MARKER}\n".join(outputs))
     elif not failed:
-        Path(arguments.output).write_text(f"{_MARKER}\n".join(outputs), encoding="utf-8")
+        streams.replace(arguments.output, f"{_MARKER}\n".join(outputs).encode())
     if failed:
         raise SystemExit(1)
 

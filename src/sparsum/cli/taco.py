@@ -4,7 +4,6 @@ import math
 import statistics
 import timeit
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from sparsum import files
 from sparsum.cli.taco_flags import USAGE, Flags, parse
 from sparsum.eager import dispatch
 from sparsum.errors import ArgumentError, ShapeError
+from sparsum.files import streams
 from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
 from sparsum.lazy.base import Leaf
@@ -88,7 +88,7 @@ class _Command:
             print(taco_c.source(launches, tensors, wanted, self.flags.prefix), end="")
         if self.flags.source_file:
             text = taco_c.source(launches, tensors, taco_c.ENTRY_POINTS, self.flags.prefix)
-            Path(self.flags.source_file).write_text(text, "utf-8")
+            streams.replace(self.flags.source_file, text.encode())
 
     def compute(self) -> None:
         flags, name = self.flags, self.statement.name

@@ -67,22 +67,37 @@ def _watched(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose bytes, compressed if the name says so, become `path` if the block succeeds."""
-    target, codec = path.resolve(), CODECS.get(path.suffix.lower())  # A symbolic link stays one.
+    codec = CODECS.get(path.suffix.lower())
+    try:
+        # A device or a pipe has nothing to lose, and must stay what it is.
+        is_special = path.exists() and not path.is_file()
+        with path.open("wb") if is_special else _renamed(path.resolve()) as stream:
+            with codec(stream, "wb") if codec else nullcontext(stream) as packed:
+                yield packed
+    except OSError as error:
+        # The temporary name would mean nothing to the caller.
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+def replace(path: str | Path, content: bytes) -> None:
+    with replacing(Path(path)) as stream:
+        stream.write(content)
+
+
+@contextmanager
+def _renamed(target: Path) -> Iterator[BinaryIO]:
     # `tempfile` would make the file private, whatever the umask.
     temporary = target.with_name(f".sparsum-{secrets.token_hex(8)}")
     try:
         with temporary.open("x+b") as stream:
             with suppress(FileNotFoundError):
+                target.open("r+b").close()  # Renaming would not respect a read-only file.
                 shutil.copymode(target, temporary)
-            with codec(stream, "wb") if codec else nullcontext(stream) as packed:
-                yield packed
+            yield stream
             # Or else a power cut could keep the new name and lose the bytes.
             stream.flush()
             os.fsync(stream.fileno())
         temporary.replace(target)
-    except OSError as error:
-        # The temporary name would mean nothing to the caller.
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
