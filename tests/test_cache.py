@@ -4,6 +4,7 @@ import errno
 import gc
 import os
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from sparsum.eager import dispatch
 from sparsum.formats import types
 from sparsum.formats.levels.compressed import Compressed
 from sparsum.runtime import cache, launch
+from sparsum.runtime import fingerprint as fingerprints
 from sparsum.runtime.fingerprint import fingerprint
 from sparsum.scalar.operators import Operator
 
@@ -49,6 +51,16 @@ def test_processes_share_one_cache(folder):
     for entry in files(folder):
         entry.write_bytes(entry.read_bytes()[:-40] + b"\xff" * 40)
     assert python(COUNT_COMPILATIONS) == ["3", "True"]
+
+
+def test_a_process_works_with_any_half_of_the_entries(folder):
+    """Lowered text and object code are evicted apart."""
+    assert python(COUNT_COMPILATIONS)[0] == "3"
+    for is_text in (True, False):
+        for entry in files(folder):
+            if (b"define i64" in entry.read_bytes()) == is_text:
+                entry.write_bytes(b"")
+        assert python(COUNT_COMPILATIONS) == ["3", str(not is_text)]
 
 
 def test_no_damage_goes_unnoticed(folder):
@@ -160,6 +172,23 @@ import sys
 print((ss.asarray(np.eye(3), format="csr") @ np.ones(3)).sum(), "sparsum.lower" in sys.modules)
 """
     assert [python(script) for _ in "12"] == [["3.0", "True"], ["3.0", "False"]]
+
+
+def test_lowered_text_is_not_shared_with_another_processor_or_compiler(monkeypatch, request):
+    def afresh():
+        fingerprints._compiler.cache_clear()
+        return fingerprint("job")
+
+    request.addfinalizer(fingerprints._compiler.cache_clear)
+    monkeypatch.setattr(fingerprints, "_IMPORTED", time.time())
+    keys = [afresh(), afresh()]
+    monkeypatch.setattr(fingerprints, "host", lambda: replace(host(), features="+other"))
+    keys.append(afresh())
+    monkeypatch.setattr(Path, "read_bytes", lambda path: b"edited")
+    keys.append(afresh())
+    assert keys[0] == keys[1] and len({*keys} - {None}) == 3
+    monkeypatch.setattr(fingerprints, "_IMPORTED", 0)  # The files are newer than the running code.
+    assert afresh() is None
 
 
 def test_only_the_compilers_own_parts_have_fingerprints():

@@ -38,20 +38,20 @@ class Code:
     def __init__(self, text: str) -> None:
         self._text, self.record = text, entry.record()
         self._libraries: list[machine.Library] = []  # A thread may still be running the first.
-        self._optimized = False
+        self._loaded = self._optimized = False
         weakref.finalize(self, _unused.append, self._libraries).atexit = False
 
     def load(self, optimized: bool = True) -> None:
-        if self._optimized or (self._libraries and not optimized):
+        if self._optimized or (self._loaded and not optimized):
             return
         with compiling:
             _unused.clear()
             optimized = optimized or disk.has_object_code(self._text, host())
             code = disk.object_code(self._text, host(), optimized)
             library = machine.link(code, _support()[0], [llvm.KERNEL])
+            self._libraries.append(library)  # First, since Ctrl-C may come between any two lines.
             entry.point(self.record, library[llvm.KERNEL], 0 if optimized else _PLAIN_CALLS)
-            self._libraries.append(library)
-            self._optimized = optimized
+            self._loaded, self._optimized = True, optimized
 
 
 @lru_cache(KEPT_KERNELS)

@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import time
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import cache
@@ -20,6 +21,7 @@ _PACKAGES = (
     *("scalar", "loops", "elements", "formats", "graph"),
     *("schedule", "lower", "vectorize", "backend", "runtime"),
 )
+_IMPORTED = time.time()
 
 
 class _Foreign(Exception):
@@ -41,6 +43,8 @@ def _compiler() -> str:
         raise _Foreign
     for path in (root / "stages.py", *paths):
         digest.update(path.read_bytes())
+        if path.stat().st_ctime > _IMPORTED:  # After an upgrade, this process runs other code.
+            raise _Foreign
     return f"{digest.hexdigest()}\n{sys.version}\n{np.__version__}\n{host()}"
 
 
