@@ -191,7 +191,8 @@ class FunctionWriter(ValueWriter):
         )
 
     def emit_pause(self, _: st.Pause) -> None:
-        self.lines.append(f'  call void asm sideeffect "{self.module.pause}", ""()')
+        if self.module.pause:
+            self.lines.append(f"  call void @llvm.{self.module.pause}")
 
     def emit_for(self, loop: st.For) -> None:
         counter, stop = self.reserve(loop.var.name, WORD), self.value(loop.stop)

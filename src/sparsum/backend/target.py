@@ -23,9 +23,10 @@ class Target:
 
     @property
     def pause(self) -> str:
-        """The instruction for a waiting loop, if there is one."""
+        """The call of an intrinsic for a waiting loop, if there is one."""
         architecture = self.triple.partition("-")[0]
-        return {"x86_64": "pause", "aarch64": "isb", "arm64": "isb"}.get(architecture, "")
+        calls = {"x86_64": "x86.sse2.pause()", "aarch64": "aarch64.isb(i32 15)"}
+        return calls.get(architecture.replace("arm64", "aarch64"), "")
 
     @property
     def masked_memory(self) -> bool:
