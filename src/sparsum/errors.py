@@ -1,10 +1,18 @@
 """The exceptions. Each also derives from the built-in type that NumPy would raise."""
 
+import re
+
 import numpy as np
+
+_LONG_LINE = re.compile(r"^(.{500}).{20,}(.{300})$", re.MULTILINE)
 
 
 class SparsumError(Exception):
     """The base of every error that Sparsum raises on purpose."""
+
+    def __str__(self) -> str:
+        """Messages quote their input, which may be of any length."""
+        return _LONG_LINE.sub(r"\1 ... \2", super().__str__())
 
 
 class ArgumentError(SparsumError, ValueError):

@@ -52,6 +52,8 @@ _RESERVED = frozenset(
     typedef union unsigned void volatile while arena failed take keep run fresh free memcpy memset
     malloc calloc sqrt fabs rint floor ceil trunc linux unix asm typeof""".split()  # noqa: SIM905
 )
+# Macros, types and functions of C, of its libraries, and of the generated file.
+_LIKE_RESERVED = re.compile(r"^[^a-z]{3,}$|^(_|omp_|math_)|(_t|_run|kernel\d*)$")
 
 
 def c_type(dtype: DType) -> str:
@@ -86,8 +88,7 @@ class Names:
 
     def fresh(self, hint: str) -> str:
         stem = re.sub(r"\W|^(?=\d)", "_", hint, flags=re.ASCII)
-        # Longer names in capitals may be macros of the C library.
-        stem += "_" * (len(stem) > 2 and stem.isupper())
+        stem += "_" * bool(_LIKE_RESERVED.search(stem))
         name = next(
             n for n in (stem if k == 1 else f"{stem}{k}" for k in count(1)) if n not in self._taken
         )

@@ -103,7 +103,8 @@ class ValueWriter:
         self.apart: dict[ex.Expr, list[Register]] = {}
 
     def fresh(self, hint: str) -> str:
-        return "%" + self.names.fresh(re.sub(r"\W|^(?=\d)", "_", hint, flags=re.ASCII))
+        """LLVM would cut a long name short, and with it the number that makes it unique."""
+        return "%" + self.names.fresh(re.sub(r"\W|^(?=\d)", "_", hint[:200], flags=re.ASCII))
 
     def write(self, type: Type, instruction: str) -> Register:
         register = Register(type, f"%.{len(self.lines)}")

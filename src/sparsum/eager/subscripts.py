@@ -11,6 +11,7 @@ from sparsum.graph.nodes import PINNED, Index
 Shape = tuple[int, ...]
 Indices = tuple[Index, ...]
 
+_MOST_OPERANDS = 64
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
@@ -28,6 +29,8 @@ def names(count: int, first: int = 0) -> Indices:
 
 
 def parse(subscripts: str, shapes: Sequence[Shape]) -> Labels:
+    if len(shapes) > _MOST_OPERANDS:
+        raise ArgumentError(f"{subscripts!r} is given more than {_MOST_OPERANDS} operands")
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = [_term(text, subscripts) for text in inputs.split(",")]
     if len(terms) != len(shapes):

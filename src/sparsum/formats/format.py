@@ -16,6 +16,8 @@ from sparsum.formats.traits import Traits, traits_of
 
 FormatLike: TypeAlias = "Format | str | Sequence[str | Level] | Layout"
 
+MAX_LEVELS = 64
+
 
 class Format:
     """How a tensor is stored.
@@ -233,6 +235,8 @@ def _order(variables: tuple[maps.Variable, ...]) -> tuple[int, ...]:
 
 def _invertible(layout: Layout) -> Layout:
     """`layout`, if the levels say where each entry is, and none of them says it again."""
+    if len(layout.levels) > MAX_LEVELS:
+        raise FormatError(f"a format has at most {MAX_LEVELS} levels, not {len(layout.levels)}")
     dimensions = _order(layout.map)
     deductions = list(maps.deduce(layout.map, dimensions))
     used = [

@@ -80,6 +80,7 @@ FAMILIES: dict[str, Callable[[int], list[str]]] = {
     "dense": lambda rank: ["dense"] * rank,
 }
 
+_LONGEST = 10_000
 _LEVEL = re.compile(r"(\w+)(?:\[(\d{1,9}(?:,\d{1,9})*)\])?(?:\(([\w,]*)\))?")
 _COMMA = r",(?![^(\[]*[)\]])"  # One inside brackets belongs to a level.
 _MAP = re.compile(r"\s*(?:map\s*=\s*)?\(([\w\s,]*)\)\s*->\s*\((.*)\)\s*", re.DOTALL)
@@ -93,6 +94,8 @@ def compact(text: str) -> str:
 
 def read(text: str) -> Layout:
     """The layout of a map, of a named matrix format, or of levels with commas between."""
+    if len(text) > _LONGEST:
+        raise FormatError(f"the text of a format has at most {_LONGEST} characters")
     if "->" in text:
         return _read_map(text)
     name = compact(text).lower()

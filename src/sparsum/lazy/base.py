@@ -139,7 +139,8 @@ class Lazy:
 
     def shallow(self) -> Self:
         """Computes the end of a long chain, such as a loop makes, before it outgrows the stack."""
-        if self.depth > _DEEPEST and self.size <= self.read and not self.has_sparse:
+        is_small = self.size <= self.read and not self.has_sparse
+        if self.depth > (_DEEPEST if is_small else 2 * _DEEPEST):
             with derivable.unseen():
                 self.evaluated()
         return self

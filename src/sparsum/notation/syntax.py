@@ -18,7 +18,8 @@ import numpy as np
 
 from sparsum.errors import NotationError
 
-_LONGEST = 20_000
+_LONGEST, _DEEPEST, _MOST_INDICES = 20_000, 128, 64
+_TOO_DEEP = f"operations nest at most {_DEEPEST} deep"
 _OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -112,22 +113,38 @@ def statement(text: str) -> Statement:
     if len({*indices}) < len(indices):
         raise NotationError(f"an index appears twice on the left side of {text!r}")
     if target.name in {element.name for element in elements(value)}:
-        raise NotationError(f"{target.name} is the result, so it cannot be an operand too")
+        raise NotationError(f"{target.name} is the result of {text!r}, so it cannot be an operand")
+    if len({*indices, *indices_of(value)}) > _MOST_INDICES:
+        raise NotationError(f"{text!r} has more than {_MOST_INDICES} indices")
     return Statement(target.name, indices, value)
 
 
 def expression(text: str) -> Term:
     text = " ".join(text.split())
-    if len(text) > _LONGEST or not text.isascii():
-        raise NotationError(f"index notation is at most {_LONGEST} ASCII characters")
+    if len(text) > _LONGEST:
+        _refuse(text, _LONGEST, f"index notation has at most {_LONGEST} characters")
+    if odd := re.search(r"[^ -~]|#", text):
+        _refuse(text, odd.start(), f"{odd[0]!r} is not index notation")
     # A tensor may be called `in`. Changing one letter hides that from Python.
     hidden = re.sub(r"\w+", lambda m: m[0][:-1] + "_" if keyword.iskeyword(m[0]) else m[0], text)
     try:
-        return _Reader(text).term(ast.parse(hidden, mode="eval").body)
+        tree = ast.parse(hidden, mode="eval").body
     except SyntaxError as error:
         _refuse(text, (error.offset or len(text) + 1) - 1, "this is not index notation")
     except (RecursionError, MemoryError):
-        raise NotationError("the expression is nested too deeply") from None
+        _refuse(text, 0, _TOO_DEEP)
+    _check_sizes(text, tree)
+    return _Reader(text).term(tree)
+
+
+def _check_sizes(text: str, node: ast.expr, depth: int = 0) -> None:
+    if depth > _DEEPEST:
+        _refuse(text, node.col_offset, _TOO_DEEP)
+    if isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value >= 2**63:
+        _refuse(text, node.col_offset, "a whole number must be below 2^63")
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.expr):
+            _check_sizes(text, child, depth + 1)
 
 
 def _refuse(text: str, column: int, problem: str) -> NoReturn:

@@ -36,6 +36,7 @@ from sparsum.schedule.nest import Nest, Write
 Order = tuple[Variable, ...]
 
 _EXHAUSTIVE_LOOPS = 4
+_SEARCHED_LOOPS = 10  # The search takes too long past this, so a stored order is kept.
 # With so few points in all, a long search takes more time than the worst plan.
 _TINY = 2**18
 _SPLIT_ABOVE = 8
@@ -226,7 +227,7 @@ def _best_order(problem: Problem, basis: Order, result: OperandType) -> Candidat
     if is_tiny or len(basis) > _EXHAUSTIVE_LOOPS:
         starts = [starting_with(first) for first in (outer, *problem.level_indices.values())]
         start = min(starts, key=lambda order: try_order(order).cost)
-        if is_tiny and try_order(start).cost < math.inf:
+        if (is_tiny or len(basis) > _SEARCHED_LOOPS) and try_order(start).cost < math.inf:
             return try_order(start)
         if len(basis) > _EXHAUSTIVE_LOOPS:
             return _improve(start, try_order)

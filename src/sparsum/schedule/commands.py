@@ -22,6 +22,7 @@ _USAGE = {
     "parallelize": "parallelize(i, CPUThread, NoRaces)",
     "vectorize": "vectorize(i)",
 }
+_MOST_COMMANDS = 64
 _GPU_UNITS = ("GPUBlock", "GPUWarp", "GPUThread")
 _RACES = ("NoRaces", "IgnoreRaces", "Atomics", "Temporary", "ParallelReduction")
 
@@ -89,6 +90,8 @@ def read(text: Sequence[str] | str) -> list[Command]:
             command.name == "reorder" and command.args
         ):
             command.refuse(f"write it as {usage}")
+        if len(commands) == _MOST_COMMANDS:
+            command.refuse(f"a schedule has at most {_MOST_COMMANDS} commands")
         commands.append(command)
     return commands
 
@@ -194,6 +197,8 @@ class _Scheduler:
     def split(self, command: Command) -> None:
         old, size = self.find(command), command.number(3)
         name, outer, inner, _ = command.args
+        if size * old.size >= 2**63:
+            command.refuse("a tile has fewer than 2^63 points")
         if old.flat:
             self.set(share=self.schedule.share or size, ordered=True)
             self.substitute(
