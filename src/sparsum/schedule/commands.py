@@ -78,7 +78,7 @@ class Schedule:
 
 def read(text: Sequence[str] | str) -> list[Command]:
     """Each string holds one command, or several with commas between."""
-    commands = []
+    commands: list[Command] = []
     for spelled in (
         part for item in ([text] if isinstance(text, str) else text) for part in _listed(item)
     ):
