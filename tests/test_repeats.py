@@ -17,12 +17,19 @@ CALLS = [
     lambda A, x: np.roll(A, (1, 2), (1, 0)),
     lambda A, x: np.tril(A, -1),
     lambda A, x: np.ones_like(A),
+    lambda A, x: A[None, :, None],
+    lambda A, x: np.imag(A * 1j),
 ]
 DEPEND_ON_DATA = [
     lambda A, x: A.argmax(),
     lambda A, x: A[A > 0.5],
     lambda A, x: A[[A[0].argmax(), A[1].argmax()]],
     lambda A, x: A[x.argsort()],
+    lambda A, x: A * np.ones_like(A.max(1)),
+    lambda A, x: A[x.argsort()[:3] - 6],
+    lambda A, x: np.diag(A.max(1), 1) + np.diag(A.min(0), -1),
+    lambda A, x: np.full_like(A, A.max()),
+    lambda A, x: A.sum(-1) * A.sum(axis=0),
     lambda A, x: np.clip(A, 0, A.mean()),
     lambda A, x: np.linalg.norm(A),
 ]
@@ -65,6 +72,12 @@ def test_repeated_results_are_separate_values():
         Z = ss.zeros((3, 3), format="csr")
         assert Z.nnz == 0
         Z[0, 1] = 1
+
+
+def test_a_repeated_splat_has_the_value_of_its_own_call():
+    for value in (1, 1, 1, 1.0, True, 2, *[ss.asarray([n, 0]) for n in range(4)]):
+        made, expected = ss.full((3, 2), value), np.full((3, 2), value)
+        assert made.dtype == expected.dtype and made.tolist() == expected.tolist()
 
 
 def test_an_array_of_axes_is_read_each_time():

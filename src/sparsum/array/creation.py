@@ -149,18 +149,22 @@ def eye(
     """As `numpy.eye`, but sparse."""
     height, width = importing.checked_shape((n_rows, n_rows if n_cols is None else n_cols))
     element = as_element(FLOAT64 if dtype is None else dtype)
-    (top, left, count), one = _extent(k, height, width), compute_type(element).type(1)
+    *_, count = _extent(k, height, width)
     memory.ensure_room(8 * count, "a diagonal")
+    ones = np.broadcast_to(compute_type(element).type(1), count)
+    return _finished(Tensor(_one_diagonal(ones, k, height, width)).astype(element), format, device)
+
+
+def _one_diagonal(plain: Array, offset: int, height: int, width: int) -> Content:
+    """All of the diagonal is stored, and the array is kept."""
+    top, left, count = _extent(offset, height, width)
     columns = np.arange(left, left + count, dtype=rows.index_type(width))
-    values = np.broadcast_to(one, count)
-    if operations.default_format((height, width), count) == "csr":
-        positions = np.arange(-top, height + 1 - top, dtype=rows.index_type(height))
-        positions[:top], positions[top + count :] = 0, count
-        made = Tensor(rows.matrix(positions, columns, values, width))
-    else:
-        listed = Entries([np.arange(top, top + count), columns], values, (height, width))
-        made = Tensor(listed.like(None, ordered=True))
-    return _finished(made.astype(element), format, device)
+    if operations.default_format((height, width), count) != "csr":
+        listed = Entries([np.arange(top, top + count), columns], plain, (height, width))
+        return listed.like(None, ordered=True)
+    positions = np.arange(-top, height + 1 - top, dtype=rows.index_type(height))
+    positions[:top], positions[top + count :] = 0, count
+    return rows.matrix(positions, columns, plain, width)
 
 
 def _extent(offset: int, height: int, width: int) -> tuple[int, int, int]:
@@ -211,6 +215,8 @@ def _banded(runs: dict[int, Array], shape: tuple[int, ...], dtype: DType) -> Con
     for (offset, run), row in zip(runs.items(), plain.reshape(len(runs), -1), strict=True):
         start, stop = max(offset, 0), max(offset, 0) + len(run)
         row[:start], row[start:stop], row[stop:] = 0, run, 0
+    if len(runs) == 1 and (plain[start:stop] != 0).all():
+        return _one_diagonal(plain[start:stop], offset, *shape)
     return on_diagonals(np.array([*runs]), plain, shape)
 
 
@@ -233,6 +239,8 @@ def diag(x: Any, /, k: int = 0) -> Result:
         raise ShapeError(f"diag takes a vector or a matrix, not shape {np.shape(x)}")
 
     def build(x: Lazy) -> Lazy:
+        if not x.is_sparse and not x.on_gpu:
+            return lazy_of(diags(x.evaluated().to_numpy(), k))
         (places,), values, (size,) = searching.entries_of(
             structure.with_fill_of(x, x.dtype.type(0))
         )

@@ -88,12 +88,14 @@ def _binds(ufunc: np.ufunc, bound: Any, dtype: DType) -> bool:
 
 
 @implements()
+@replayed
 def real(x: Any, /) -> Result:
     """As `numpy.real`."""
     return compute(lambda x: in_numpy(_real, [x]) if x.dtype.kind == "c" else x, [x])
 
 
 @implements()
+@replayed
 def imag(x: Any, /) -> Result:
     """As `numpy.imag`."""
     return on_values(lambda array: _adjacent(np.imag(array)), x)

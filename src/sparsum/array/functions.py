@@ -155,6 +155,8 @@ def full(
     shape, format = importing.checked_shape(shape), _optional(format)
     if format is None or format.is_dense or not shape or np.ndim(fill_value):
         splat = broadcast_to(asarray(fill_value, dtype=dtype, format="dense", copy=True), shape)
+        if not np.ndim(fill_value):
+            tape.constant(splat._data)
         is_splat = format is None or format.for_rank(len(shape)).is_dense
         return on_device(splat if is_splat else splat.asformat(format), device)
     element = as_element(importing.dense_array(fill_value).dtype if dtype is None else dtype)

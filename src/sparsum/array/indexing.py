@@ -13,6 +13,7 @@ from sparsum.array.results import assign, compute, lazies_of, settle
 from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.eager import scipy_arrays
 from sparsum.errors import ShapeError
+from sparsum.formats.storage import Storage
 from sparsum.lazy import indexing
 from sparsum.lazy.base import Lazy
 
@@ -29,10 +30,10 @@ def _key(key: Any) -> Any:
 
 @implements(operator.getitem)
 def getitem(x: Any, key: Any) -> Result:
-    if isinstance(x, Tensor) and not x.is_traced:
-        found = indexing.at_once(lazy := lazy_of(x), key)
+    if isinstance(x, Tensor) and type(x._data) is Storage:
+        found = indexing.at_once(x._data, x._fill or 0, key)
         if found is not None:
-            return Tensor(found, fill=lazy.fill)
+            return Tensor(found, fill=x._fill)
     return _subscript(x, key)
 
 

@@ -88,7 +88,7 @@ class Methods(NDArrayOperatorsMixin, ScipyMethods):
     matvec, rmatvec, rmatmat = map(_method, ("matvec", "rmatvec", "rmatmat"))
 
     pattern, with_fill, prune = map(_method, ("pattern", "with_fill", "prune"))
-    sum, prod, mean, min, max = map(_method, (np.sum, np.prod, np.mean, np.min, np.max))
+    prod, mean, min, max = map(_method, (np.prod, np.mean, np.min, np.max))
     all, any, argmin, argmax = map(_method, (np.all, np.any, np.argmin, np.argmax))
     var, std, nanmin, nanmax = map(_method, (np.var, np.std, np.nanmin, np.nanmax))
     cumsum, cumprod, trace, dot = map(_method, (np.cumsum, np.cumprod, np.trace, np.dot))

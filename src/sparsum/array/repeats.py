@@ -9,6 +9,7 @@ import numpy as np
 
 from sparsum.array.replay import key_of
 from sparsum.array.tensor import Tensor
+from sparsum.eager.operands import Broadcast
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.lazy import tape
@@ -18,6 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _REMEMBERED, _LONGEST = 256, 8
+_EXACT = frozenset({int, bool, str, type, type(None), type(...)})  # Equal only if they are alike.
 _UNSEEN, _SEEN_ONCE = object(), object()
 
 
@@ -37,7 +39,7 @@ def replayed(function: Callable[P, T], arrays: bool = False) -> Callable[P, T]:
         if (
             key is None
             or tape.is_recording()
-            or len({*map(id, operands)}) < len(operands)
+            or (len(operands) > 1 and len({*map(id, operands)}) < len(operands))
             or (not arrays and np.ndarray in map(type, leaves))
         ):
             return function(*args, **options)
@@ -49,7 +51,7 @@ def replayed(function: Callable[P, T], arrays: bool = False) -> Callable[P, T]:
         elif play is _SEEN_ONCE:
             with tape.recording(operands) as steps:
                 result = function(*args, **options)
-            players[key] = _player(steps, result, leaves)
+            players[key] = _player(steps, result, leaves, operands)
             return result
         elif play is not None:
             return play(operands)
@@ -62,23 +64,29 @@ def _sort_out(items: Iterable[Any], outline: list[Any], leaves: list[Any]) -> No
     """Parts the arguments into what `key_of` is to judge, and an outline of all the rest."""
     for item in items:
         kind = type(item)
-        if kind is slice or ((kind is tuple or kind is list) and len(item) <= _LONGEST):
+        if kind in _EXACT:
+            outline += (kind, item)
+        elif kind is slice or ((kind is tuple or kind is list) and len(item) <= _LONGEST):
             parts = (item.start, item.stop, item.step) if kind is slice else item
             outline += (kind, len(parts))
             _sort_out(parts, outline, leaves)
         elif kind is Format:
             outline += (kind, item.key)
-        elif kind is type or isinstance(item, np.dtype) or item is Ellipsis or is_numpys(item):
+        elif kind is not Tensor and (isinstance(item, np.dtype) or is_numpys(item)):
             outline += (kind, item)
         else:
             outline.append(None)
             leaves.append(item)
 
 
-def _player(steps: tape.Tape, result: Any, given: Sequence[Any]) -> Callable[..., Tensor] | None:
-    if type(result) is not Tensor or not isinstance(result._data, Storage | np.ndarray):
+def _player(
+    steps: tape.Tape, result: Any, given: Sequence[Any], operands: Sequence[Any]
+) -> Callable[..., Tensor] | None:
+    if type(result) is not Tensor or not isinstance(result._data, Storage | Broadcast | np.ndarray):
         return None
     if any(result is arg for arg in given) or (play := steps.player([result._data])) is None:
         return None
     dense_format, fill = result._dense_format, result._fill
+    if run := steps.shortcut(operands, result._data):
+        return lambda operands: Tensor(run(*operands), dense_format, fill)
     return lambda operands: Tensor(play(*operands)[0], dense_format, fill)

@@ -45,8 +45,7 @@ def sum(
     is_whole = axis is None and not keepdims and content.dtype.char in "dD"
     if is_whole and isinstance(content, Storage) and not is_on_gpu(content):
         content = entries.values_of(content)  # Where they are does not matter.
-        if len(content) > pieces.LENGTH and element is None:
-            content = pieces.subtotals(content)
+        content = pieces.shortened(np.add, content) if element is None else content
     format = out.format if isinstance(out, Tensor) else None
     total = arithmetic.total(content, axes_of(axis, content.ndim), element, keepdims, format)
     return deliver(Tensor(total), [x]) if out is None else assign(out, Tensor(total), "unsafe")

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from sparsum.array.methods import Methods
 from sparsum.eager import (
+    arithmetic,
     buffers,
     conversions,
     devices,
@@ -54,6 +55,7 @@ Result: TypeAlias = Any
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
+_UNEVALUATED = (Lazy, Implicit)
 _product = dispatch.prepared(operations.matmul)
 
 
@@ -89,7 +91,7 @@ class Tensor(Methods):
     @property
     def _stored(self) -> Content:
         """Inside `jit`, what needs storage has the expression so far computed."""
-        if not isinstance(self._data, Lazy | Implicit):
+        if not isinstance(self._data, _UNEVALUATED):
             return self._data
         tape.spoil()
         return expression_of(self).evaluated().content
@@ -248,6 +250,9 @@ class Tensor(Methods):
 
     def to_numpy(self) -> Array:
         """A new dense array."""
+        if type(self._data) is ndarray:
+            tape.spoil()
+            return values.cast(self._data, self.dtype, copy=True)
         content = devices.moved(self._stored, "cpu")
         dense = elements_of(content, self._fill)
         return values.cast(dense, self.dtype, copy=dense is content or not dense.flags.writeable)
@@ -380,6 +385,13 @@ class Tensor(Methods):
         given = order[0] if len(order) == 1 else order or axes
         return self.T if given is None else self.functions[np.transpose](self, given)
 
+    def sum(self, axis: Any = None, *args: Any, **options: Any) -> Result:
+        """As `sparsum.sum`."""
+        is_usual = type(axis) is int and not args and not options
+        if is_usual and type(self._data) is Storage and self._fill is None:
+            return Tensor(arithmetic.total_along(axis)(self._data))
+        return self.functions[np.sum](self, axis, *args, **options)
+
     def __matmul__(self, other: Any) -> Result:
         if type(other) is ndarray and type(self._data) is Storage and self._fill is None:
             # Solvers make this call over and over on small inputs, where each microsecond shows.
@@ -408,16 +420,15 @@ def expression_of(obj: Any) -> Lazy:
 
 
 def lazy_of(obj: Any) -> Lazy:
-    if isinstance(obj, Tensor) and isinstance(obj._data, Lazy | Implicit):
+    if isinstance(obj, Tensor) and isinstance(obj._data, _UNEVALUATED):
         return expression_of(obj) if obj.ndim else as_constant(expression_of(obj))
     if type(obj) in (int, float, complex):
         return Constant(
             np.float64(obj) if type(obj) is int and abs(obj) >= 2**63 else np.asarray(obj)[()],
             weak=type(obj),
         )
-    if scipy_arrays.is_scipy(
-        obj
-    ):  # An expression may end up as the operand itself, so it is copied.
+    if scipy_arrays.is_scipy(obj):
+        # An expression may end up as the operand itself, so it is copied.
         return Leaf(scipy_arrays.from_scipy(obj, None, None, copy=True))
     content = obj._stored if isinstance(obj, Tensor) else importing.dense_array(obj)
     if isinstance(base := base_of(content), np.ndarray) and not base.ndim:
@@ -429,10 +440,10 @@ def are_plain(operands: Sequence[Any]) -> bool:
     """Whether all are stored with a fill of zero, and no scalar or splat would change that."""
     for operand in operands:
         if isinstance(operand, Tensor) and (
-            operand._fill is not None or isinstance(operand._data, Lazy | Implicit)
+            operand._fill is not None or isinstance(operand._data, _UNEVALUATED)
         ):
             return False
-        data = operand._data if isinstance(operand, Tensor) else operand
+        data: Any = operand._data if isinstance(operand, Tensor) else operand
         data = data.base if type(data) is Broadcast else data
         is_scalar = not data.ndim if type(data) is ndarray else isinstance(data, _SCALARS)
         if is_scalar and not cmath.isfinite(data):

@@ -12,9 +12,11 @@ from sparsum.eager.operands import Broadcast, Content, broadcast, is_on_gpu, is_
 from sparsum.eager.operations import DENSE, Request
 from sparsum.elements.element import Element, compute_type
 from sparsum.elements.registry import as_element
+from sparsum.errors import AxisError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.runtime import memory
+from sparsum.runtime.calls import Runner
 from sparsum.scalar.dtypes import Array, DType
 
 
@@ -57,6 +59,19 @@ def total(
     return (
         conversions.convert(result, format, element) if format else values.recode(result, element)
     )
+
+
+@cache
+def total_along(axis: int) -> Runner:
+    """`total` of stored levels with no options, for the cost of a product with a vector."""
+
+    def request(operands: Sequence[Content]) -> Request:
+        rank, element = operands[0].ndim, sum_type(operands[0].dtype)
+        if not -rank <= axis < rank:
+            raise AxisError(f"axis {axis} is out of bounds for array of dimension {rank}")
+        return operations.total(operands, (axis % rank,), element, False, None)
+
+    return dispatch.prepared(request)
 
 
 @cache

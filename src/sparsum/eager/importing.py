@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparsum.compiler import executable
-from sparsum.eager import conversions, devices, dispatch, operations, values
+from sparsum.eager import conversions, devices, dispatch, operations, pieces, values
 from sparsum.elements.element import Element, ElementType, compute_type
 from sparsum.errors import (
     ArgumentError,
@@ -104,7 +104,7 @@ def _check_coordinates(row: Array, count: int, axis: int, size: int) -> None:
         raise ShapeError(f"there are {len(row)} coordinates, but {count} values")
     # Negative coordinates are huge when read as unsigned, so one pass finds both faults.
     limit = min(size, 1 << (8 * row.itemsize - (row.dtype.kind == "i")))
-    if count and int(row.view(f"u{row.itemsize}").max()) >= limit:
+    if count and int(pieces.shortened(np.maximum, row.view(f"u{row.itemsize}")).max()) >= limit:
         outside = row.min() if row.min() < 0 else row.max()
         raise ShapeError(f"coordinate {outside} is outside axis {axis}, of size {size}")
 

@@ -59,6 +59,13 @@ def broadcast(content: Content | Steps, shape: tuple[int, ...]) -> Broadcast:
     axes = tuple(
         offset + d if size == shape[offset + d] else None for d, size in enumerate(content.shape)
     )
+    return spread(content, shape, axes)
+
+
+def spread(
+    content: Content | Steps, shape: tuple[int, ...], axes: tuple[int | None, ...]
+) -> Broadcast:
+    """As `Broadcast`, but `content` may be one already."""
     if isinstance(content, Broadcast):
         return Broadcast(
             content.base, shape, tuple(a if a is None else axes[a] for a in content.axes)

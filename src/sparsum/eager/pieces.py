@@ -49,11 +49,13 @@ def copied(array: Array, dtype: DType) -> Array:
     return mapped(lambda part, out: np.copyto(out, part, "unsafe"), [array], dtype, "a copy")
 
 
-def subtotals(array: Array) -> Array:
-    """The sum of each piece."""
-    sums = np.zeros(-(-len(array) // LENGTH), array.dtype)
-    for_each(lambda s: sums.put(s.start // LENGTH, array[s].sum()), len(array))
-    return sums
+def shortened(ufunc: np.ufunc, array: Array) -> Array:
+    """An array that `ufunc` reduces to the same: for a long one, the reduction of each piece."""
+    if len(array) <= LENGTH:
+        return array
+    parts = np.zeros(-(-len(array) // LENGTH), array.dtype)
+    for_each(lambda s: parts.put(s.start // LENGTH, ufunc.reduce(array[s])), len(array))
+    return parts
 
 
 @cache

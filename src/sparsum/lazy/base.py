@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from itertools import islice
 from operator import methodcaller
 from typing import Any, Self, TypeAlias
@@ -12,7 +13,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from sparsum.eager import blas, conversions, devices, dispatch, operations, subscripts
-from sparsum.eager.operands import Broadcast, Content, base_of, broadcast, is_on_gpu, is_sparse
+from sparsum.eager.operands import Content, base_of, broadcast, is_on_gpu, is_sparse, spread
 from sparsum.elements.element import ElementType, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.formats.format import Format
@@ -290,13 +291,7 @@ class View(Lazy):
             order = tuple(along.index(axis) for axis in range(self.ndim))
             moved: Content = tape.call(methodcaller("transpose", order), content)
             return moved
-        if isinstance(content, Broadcast):
-            return Broadcast(
-                content.base,
-                self.shape,
-                tuple(a if a is None else self.axes[a] for a in content.axes),
-            )
-        return Broadcast(content, self.shape, self.axes)
+        return tape.call(partial(spread, shape=self.shape, axes=self.axes), content)
 
 
 @derivable.step

@@ -27,6 +27,8 @@ from sparsum.lazy.structure import applied, in_numpy, moved, sliced
 from sparsum.scalar.dtypes import BOOL, INT64, Array
 from sparsum.scalar.operators import FIRST
 
+_INTEGERS = frozenset({int, np.int32, np.int64})
+
 
 class Key(NamedTuple):
     """A subscript in two steps, both in bounds. First the `items` slice. Then the `arrays`, which
@@ -161,18 +163,19 @@ def _is_whole_mask(key: Any, x: Lazy) -> bool:
     return isinstance(key, Lazy) and key.dtype == BOOL and key.shape == x.shape
 
 
-def at_once(x: Lazy, key: Any) -> Content | None:
-    """One element of a common format, or one row of CSR, sooner than a kernel could be called."""
+def at_once(content: Storage, fill: Any, key: Any) -> Content | None:
+    """One element of a common format, or rows of CSR, sooner than an expression could be built."""
+    has_rows = rows.outer_axis(content) == 0
+    if has_rows and type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
+        return rows.take(content, 0, in_bounds(key, content.shape[0]))
     point = key if type(key) is tuple else (key,)
-    if not (isinstance(x, Leaf) and type(content := x.content) is Storage and x.is_sparse):
+    if not _INTEGERS.issuperset(map(type, point)):
         return None
-    if not all(type(n) in (int, np.int32, np.int64) for n in point):
-        return None
-    numbers: list[Any] = list(map(_picked, point, x.shape))
-    if len(point) == x.ndim and rows.searchable(content.type):
+    numbers: list[Any] = list(map(_picked, point, content.shape))
+    if len(point) == content.ndim and rows.searchable(content.type):
         found = rows.element(content, numbers)
-        return np.asarray(found[0] if len(found) else x.fill)
-    return rows.row(content, *numbers) if len(point) == 1 and has_rows_along(x, 0) else None
+        return np.asarray(found[0] if len(found) else fill, content.dtype)
+    return rows.row(content, *numbers) if has_rows and len(point) == 1 else None
 
 
 def _with_block_at(taken: Lazy, key: Key) -> Lazy:
