@@ -138,7 +138,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     __getitem__ = __setitem__ = __bool__ = __array__
 
     def __getattr__(self, name: str) -> NoReturn:
-        """`arguments` are what a kernel for the CPU asks of anything but an array."""
+        """Refuses NumPy's attributes, and the `arguments` that a kernel for the CPU asks for."""
         if name.startswith("_") or not (name == "arguments" or hasattr(np.ndarray, name)):
             raise AttributeError(name)
         self.__array__()
@@ -194,13 +194,10 @@ def upload(data: Storage | Array) -> Any:
     return DeviceArray.upload(data)
 
 
-def download(data: Any) -> Storage | Array:
-    moved: Storage | Array = (
-        _moved(data, Storage, DeviceArray.download)
-        if isinstance(data, Storage)
-        else data.download()
-    )
-    return moved
+def download(data: Any) -> Any:
+    if isinstance(data, Storage):
+        return _moved(data, Storage, DeviceArray.download)
+    return data.download()
 
 
 def _moved(data: Storage, kind: type[Storage], move: Any) -> Any:
@@ -213,7 +210,7 @@ def _moved(data: Storage, kind: type[Storage], move: Any) -> Any:
 
 
 def restrided(values: Any, count: int) -> Any:
-    """The first of some values, so many times."""
+    """The first of the values, repeated `count` times without a copy."""
     if isinstance(values, DeviceArray):
         return values.laid_out([count], [0])
     return np.broadcast_to(values[:1], count)

@@ -55,8 +55,8 @@ def source(
 
 
 class _Nest:
-    """Operands of one signature can still differ in how their rows are skewed, so the mapping is
-    chosen by those facts, once for each."""
+    """Operands of one signature can still differ in how their rows are skewed, so a mapping is
+    chosen and compiled for each length of the longest row, to a power of two."""
 
     def __init__(
         self, job: Nest, extents: Mapping[Index, int], grid: Grid | None, purpose: str
@@ -128,9 +128,8 @@ def _measurer(type: SparseType) -> Executable:
         with ir.loop("row", 0, matrix.counts[0]) as row:
             ir.update(most, matrix.level(1).count(row + 1) - matrix.level(1).count(row), MAXIMUM)
         (report := ir.allocate("report", INDEX, 1))[0] = most
-    return Executable(
-        split(ir.Kernel(tuple(parameters.words), tuple(body), (report.memory,)), Layout())
-    )
+    kernel = ir.Kernel(tuple(parameters.words), tuple(body), (report.memory,))
+    return Executable(split(kernel, Layout()))
 
 
 def _sort(job: Sort, source: Any, purpose: str) -> DeviceStorage:

@@ -46,7 +46,7 @@ def device_number() -> int:
 
 
 def allocate(size: int, zeroed: bool, purpose: str) -> CuPyArray:
-    """So many bytes, from CuPy's pool. An atomic operation may touch the whole word at the end."""
+    """Bytes from CuPy's pool, in whole words, since an atomic operation touches all of one."""
     cp = cupy()
     try:
         if size < 2**62:

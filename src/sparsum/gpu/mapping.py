@@ -16,7 +16,7 @@ from sparsum.schedule.nest import Fold, Nest, Site, Write
 WIDEST_LOAD = 16  # In bytes.
 
 _BLOCK, _LARGEST_BLOCK = 128, 1024
-_STEPS_PER_SHARE = 32  # What each lane does for one search.
+_STEPS_PER_SHARE = 32  # A share begins with a search, which this many steps repay.
 # Past this many steps in one lane, the rest of the GPU may be left waiting for it.
 _LONGEST_WALK = 256
 
@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     """How a nest lies on the grid.
 
     A `group` of threads in one warp takes each iteration of the outermost loop; or, with a `share`,
-    so many of the entries of `cut`. Its threads take turns along the loops that have lanes, and
+    that many of the entries of `cut`. Its threads take turns along the loops that have lanes, and
     `width` iterations at a turn.
     """
 
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
     def __str__(self) -> str:
         who = {1: "a thread", WARP: "a warp"}.get(self.group, f"{self.group} threads")
         what = f"share of {self.share} entries of {self.cut}" if self.cut else "outermost iteration"
-        wide = f", loading {self.width} at a time" * (self.width > 1)
+        wide = f", loading {self.width} at a time" if self.width > 1 else ""
         return f"grid: {who} for each {what}{wide}, in blocks of {self.block}"
 
 
@@ -68,7 +68,9 @@ def lay_out(nest: Nest, facts: Facts, grid: Grid | None) -> tuple[Nest, Layout]:
 
 
 def _as_suits(nest: Nest, facts: Facts, planned: set[Variable]) -> tuple[Nest, Layout]:
-    sites = nest.sites[1:] or nest.sites * (not nest.indices)
+    # The outermost loop goes to the groups. Only a lone sum to a scalar has lanes along it too.
+    is_lone_sum = len(nest.sites) == 1 and not nest.indices
+    sites = nest.sites if is_lone_sum else nest.sites[1:]
     dense = [s for s in sites if is_contiguous(nest, s) and not is_unrolled(s[0])]
     lengths = {site[0].index: _length(nest, site, facts) for site in sites}
     if along := [loop.index for loop, _, _ in dense if lengths[loop.index] > 1]:
@@ -77,15 +79,14 @@ def _as_suits(nest: Nest, facts: Facts, planned: set[Variable]) -> tuple[Nest, L
         layout = Layout(_group(longest / width), width)
         nest, walkers = _with_lanes(nest, dict.fromkeys(along, layout.group * width)), 1
     else:
-        # Two steps each repay the shuffles that add up the lanes.
         along = [site[0].index for site in sites if _can_spread(nest, site)]
         index = max(along, key=lengths.__getitem__, default=nest.order[0])
+        # Each lane needs two steps to repay the shuffles that add up the lanes.
         layout = Layout(_group(lengths[index] / 2) if along else 1)
         nest, walkers = _with_lanes(nest, {index: layout.group}), layout.group
     cut = _cuttable(nest)
-    if cut and (
-        nest.sparse[cut].has_runs(0) or facts.longest(cut.operand) > _LONGEST_WALK * walkers
-    ):
+    most = _LONGEST_WALK * walkers
+    if cut and (nest.sparse[cut].has_runs(0) or facts.longest(cut.operand) > most):
         layout = layout._replace(cut=cut, share=_STEPS_PER_SHARE * walkers)
     return nest, layout
 
@@ -141,6 +142,7 @@ def _can_collide(nest: Nest) -> bool:
 
 
 def _group(steps: float) -> int:
+    """The least power of two that covers the steps, up to a warp."""
     return min(1 << max(int(steps + 0.5) - 1, 0).bit_length(), WARP)
 
 
@@ -149,8 +151,9 @@ def _length(nest: Nest, site: Site, facts: Facts) -> float:
     loop, node, bound = site
     if (driver := nest.driver(loop.index, node, bound)) is None:
         return float(extent_of(loop.index, facts.extents.__getitem__))
-    parents, children = (1, *facts.counts[driver.operand])[nest.depth(driver, bound) :][:2]
-    if nest.sparse[driver].has_runs(0) and nest.depth(driver, bound) == 1:
+    level, counts = nest.depth(driver, bound), (1, *facts.counts[driver.operand])
+    parents, children = counts[level], counts[level + 1]
+    if level == 1 and nest.sparse[driver].has_runs(0):
         parents = min(parents, extent_of(nest.level_indices[driver][0], facts.extents.__getitem__))
     return children / max(parents, 1)
 
@@ -193,18 +196,21 @@ def _has_rows(type: SparseType) -> bool:
 def _cuttable(nest: Nest) -> Access | None:
     """The operand whose entries can be cut anywhere, with the pieces' results then combined."""
     for access, type in nest.sparse.items():
-        rows, columns = (*nest.level_indices[access], None)[:2]
-        if not _has_rows(type) or rows != nest.order[0] or survives(nest.value, access.__eq__):
+        if not _has_rows(type):
+            continue
+        rows, columns = nest.level_indices[access]
+        if rows != nest.order[0] or survives(nest.value, access.__eq__):
             continue
         sites = [site for site in nest.sites if site[0].index == columns]
-        stepped = all(access in nest.merged(loop.index, n, b) for loop, n, b in sites)
-        leads = nest.driver(rows, nest.value, ()) or (
-            type.format.levels[0].full and not nest.merged(rows, nest.value, ()) and access
-        )
+        stepped = all(access in nest.merged(loop.index, node, bound) for loop, node, bound in sites)
+        if driver := nest.driver(rows, nest.value, ()):
+            leads = driver == access
+        else:
+            leads = type.format.levels[0].full and not nest.merged(rows, nest.value, ())
         combines = columns in nest.order or (
             _is_linear(nest, nest.value, columns) and _adds_up(nest)
         )
-        if sites and stepped and leads == access and combines:
+        if sites and stepped and leads and combines:
             return access
     return None
 
@@ -213,7 +219,7 @@ def _adds_up(nest: Nest) -> bool:
     return nest.write is not Write.SHARE and nest.op.reorderable and _can_collide(nest)
 
 
-def _is_linear(nest: Nest, node: Node, index: Variable | None) -> bool:
+def _is_linear(nest: Nest, node: Node, index: Variable) -> bool:
     """Whether `node` over the whole of a loop is the nest's operator over its parts."""
     if isinstance(node, Fold) and node.op is nest.op:
         return node.loop.index == index or _is_linear(nest, node.args[0], index)

@@ -182,7 +182,8 @@ class _Splitter:
         wanted = {*st.free_names(body), *(s.var for s in statements if isinstance(s, st.Assign))}
         wanted -= {name for statement in statements for name in statement.defines()}
         for var, recipe in reversed(self.recipes.items()):
-            wanted.update(recipe.uses() if var in wanted else ())
+            if var in wanted:
+                wanted.update(recipe.uses())
         with ir.trace() as preamble:
             ir.emit(*(recipe for var, recipe in self.recipes.items() if var in wanted))
             for var in [var for var in self.slots if var in wanted]:

@@ -95,9 +95,8 @@ class _Iterations(Sweeper):
         self.serial = rule is Parts.ONE or not self._can_split()
         count = ir.const(1) if self.serial else ir.let("count", self._count())
         each = (count - 1) // _SCALAR_PARTS + 1 if rule is Parts.REPEATABLE else 1
-        self.each = ir.let(
-            "each", ir.maximum(each, self.nest.loops[0].lanes if self.nest.loops else 1)
-        )
+        lanes = self.nest.loops[0].lanes if self.nest.loops else 1
+        self.each = ir.let("each", ir.maximum(each, lanes))
         self.parts = self.workers = ir.let("parts", ir.maximum((count - 1) // self.each + 1, 1))
 
     def _count(self) -> ir.Expr:
@@ -114,9 +113,8 @@ class _Iterations(Sweeper):
         if self.serial:
             return None
         if nest.merged(loop.index, nest.value, scope.coordinates):
-            if (driver := plain(loop, nest.value, scope)) is None:
-                return super()._window(scope, part)
-            if not nest.traits(driver, scope.paths[driver].depth).compact:
+            driver = plain(loop, nest.value, scope)
+            if driver is None or not nest.traits(driver, scope.paths[driver].depth).compact:
                 return super()._window(scope, part)
             first, stop = scope.fiber(driver).start, scope.fiber(driver).stop
         else:
@@ -148,7 +146,7 @@ class _Clipped(SparseOperand):
 class _Shares(_Iterations):
     """A part is an equal stretch of the path through one operand's rows and entries.
 
-    It runs the same loops as ever, over the rows that it touches and the entries that it can see.
+    It runs the ordinary loops, over the rows that it touches and the entries that it can see.
     So each row of it is a segment of a sum, which goes to the result in one atomic operation.
     """
 
@@ -172,7 +170,8 @@ class _Shares(_Iterations):
             )
             steps = [ir.let("slot", steps[0] - first), ir.let("slot", steps[1] - last)]
             self.rows = Window(first, ir.let("stop", ir.minimum(last + 1, rows)))
-        seen = _Clipped(**vars(self.operand), clipped=int(not self.listed), within=Window(*steps))
+        clipped = 0 if self.listed else 1
+        seen = _Clipped(**vars(self.operand), clipped=clipped, within=Window(*steps))
         self.scope = replace(self.scope, sparse={**self.scope.sparse, self.cut: seen})
         with super()._root(worker) as scope:
             yield scope

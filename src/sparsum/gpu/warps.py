@@ -17,7 +17,7 @@ from sparsum.vectorize import vectorize
 def thread_of(loop: st.Parallel, layout: Layout, block: ir.Var, thread: ir.Var) -> st.Body:
     with ir.trace() as body:
         group = _Group(layout, thread, loop.body)
-        worker = (block * layout.block + thread) >> layout.group.bit_length() - 1
+        worker = (block * layout.block + thread) >> (layout.group.bit_length() - 1)
         ir.emit(st.Let(loop.worker, worker))
         with ir.when(loop.worker < loop.workers):
             if loop.workers is loop.parts:
@@ -58,18 +58,14 @@ def _hoisted(loop: st.For) -> tuple[st.Body, st.Body]:
             parts = list(st.walk((statement,)))
             changed = {s.var for s in parts if isinstance(s, st.Let | st.Assign)}
             mentioned = changed | {name for s in parts for name in s.uses()}
-            if (
-                any(isinstance(s, st.Store | st.Leave) for s in parts)
-                or changed - inner
-                or mentioned & varying
-            ):
+            has_effects = any(isinstance(s, st.Store | st.Leave) for s in parts) or changed - inner
+            if has_effects or mentioned & varying:
                 own.add(statement)
                 varying |= changed
                 varying |= {s.memory for s in parts if isinstance(s, st.Store | st.Definition)}
         if len(own) == count:
-            return tuple(s for s in loop.body if s not in own), tuple(
-                s for s in loop.body if s in own
-            )
+            common = tuple(s for s in loop.body if s not in own)
+            return common, tuple(s for s in loop.body if s in own)
 
 
 def _alone(body: st.Body) -> st.Body:
@@ -83,8 +79,9 @@ class _Group:
         # Each thread has a stack of its own, and must write all that it will read there.
         self.stack = {s.memory for s in st.walk(body) if isinstance(s, st.Local)}
         self.size, self.width = layout.group, layout.width
-        self.lane = ir.let("lane", thread & self.size - 1)
-        self.members = ir.let("members", (1 << self.size) - 1 << (thread & WARP - self.size))
+        self.lane = ir.let("lane", thread & (self.size - 1))
+        first_lane = thread & (WARP - self.size)
+        self.members = ir.let("members", (2**self.size - 1) << first_lane)
 
     def together(self, body: st.Body) -> st.Body:
         if self.size * self.width == 1:
