@@ -7,13 +7,13 @@ undefined, as for a division by zero, it is some number here, and never a trap.
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Block, Operation
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineConstantExpr,
@@ -30,6 +30,7 @@ from sparsum.loops import complex as cx
 from sparsum.loops.complex import library
 from sparsum.loops.evaluate import evaluate as evaluate_loops
 from sparsum.mlir import types
+from sparsum.mlir.syntax import operation
 from sparsum.mlir.syntax.dialects.arithmetic import ROUNDING_MODES
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
@@ -64,6 +65,13 @@ def evaluator(op: Operation) -> Callable[[Sequence[Any]], list[Any]]:
         return [value.astype(dtype)[()] for value, dtype in zip(values, dtypes, strict=True)]
 
     return run
+
+
+@lru_cache(4096)
+def operation_on(type: Attribute, name: str, arity: int = 2) -> Operation:
+    """An operation outside any program, whose operands and result all have this type."""
+    operands = Block(arg_types=[type] * arity).args
+    return operation(name).create(operands=operands, result_types=[type])
 
 
 def is_scalar_constant(op: Operation) -> bool:
@@ -129,14 +137,14 @@ def _signed(x: ir.Expr, _: int) -> ir.Expr:
 
 def _unsigned(x: ir.Expr, width: int) -> ir.Expr:
     bits = ir.cast(x, f"u{x.dtype.itemsize}")
-    return ir.let("unsigned", bits if width % 8 == 0 == width & width - 1 else bits & 2**width - 1)
+    return ir.let("unsigned", bits if width >= 8 * x.dtype.itemsize else bits & (2**width - 1))
 
 
 def _fit(x: ir.Expr, type: Attribute) -> ir.Expr:
     """`x` wrapped or rounded to `type`."""
     dtype, element = dtype_of(type), types.element_of(type)
     if dtype == BOOL:
-        return x if x.dtype == BOOL else x & 1 != 0
+        return x if x.dtype == BOOL else (x & 1) != 0
     if dtype.kind == "i" and (spare := 8 * dtype.itemsize - width_of(type)):
         return ir.cast(x, dtype) << spare >> spare
     if isinstance(element, ElementType):
@@ -155,7 +163,7 @@ def _to_odd(x: ir.Expr) -> ir.Expr:
 
 def code_of(element: ElementType, x: ir.Expr) -> ir.Expr:
     code = ir.cast(element.encode(ir.let("x", x)), np.uint64 if element.bits > 32 else np.uint32)
-    return ir.let("code", code & 2**element.bits - 1)
+    return ir.let("code", code & (2**element.bits - 1))
 
 
 def _plain(function: Callable[..., ir.Expr]) -> Rule:
@@ -178,7 +186,7 @@ _as_signed, _as_unsigned = partial(_reading, _signed), partial(_reading, _unsign
 def _bits(x: ir.Expr, type: Attribute) -> ir.Expr:
     if x.dtype.kind == "c":
         real, imaginary = (ir.cast(ir.bitcast(p, np.uint32), UINT64) for p in cx.parts(x))
-        return real | imaginary << 32
+        return real | (imaginary << 32)
     if x.dtype.kind != "f":
         return x
     if isinstance(element := types.element_of(type), ElementType):
@@ -193,7 +201,7 @@ def _from_bits(x: ir.Expr, type: Attribute) -> ir.Expr:
     if dtype.kind != "f":
         return _fit(x, type)
     if isinstance(element, ElementType):
-        return element.decode(ir.let("code", ir.cast(x, np.uint32) & 2**element.bits - 1))
+        return element.decode(ir.let("code", ir.cast(x, np.uint32) & (2**element.bits - 1)))
     return ir.bitcast(x, dtype)
 
 
@@ -242,7 +250,7 @@ def _rounded_quotient(up: bool, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def _shift(shift: Callable[[ir.Expr, ir.Expr], ir.Expr], a: ir.Expr, by: ir.Expr) -> ir.Expr:
-    return shift(a, by & 8 * a.dtype.itemsize - 1)
+    return shift(a, by & (8 * a.dtype.itemsize - 1))
 
 
 def _extended_sum(op: Operation, a: ir.Expr, b: ir.Expr) -> list[ir.Expr]:
@@ -263,7 +271,7 @@ def _extended_product(signed: bool, op: Operation, *args: ir.Expr) -> list[ir.Ex
     if signed:
         high = high - (a >> 63) * b - (b >> 63) * a
     if width < 64:
-        high = high << 64 - width | a * b >> width
+        high = (high << (64 - width)) | ((a * b) >> width)
     return [_fit(a * b, type), _fit(high, type)]
 
 
@@ -280,7 +288,7 @@ def _power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
     bits = ir.let("bits", ir.cast(abs(exponent), f"u{exponent.dtype.itemsize}"))
     result = ir.const(1, base.dtype)
     for bit in range(8 * exponent.dtype.itemsize):
-        result = ir.let("power", ir.select(bits >> bit & 1 != 0, result * base, result))
+        result = ir.let("power", ir.select(((bits >> bit) & 1) != 0, result * base, result))
         base = ir.let("square", base * base)
     return result
 
@@ -292,9 +300,8 @@ def _integer_power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
 def _float_power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
     power = _power(base, exponent := _signed(exponent, 1))
     one = ir.const(1, base.dtype)
-    return ir.select(
-        exponent < 0, cx.divide(one, power) if base.dtype.kind == "c" else one / power, power
-    )
+    inverse = cx.divide(one, power) if base.dtype.kind == "c" else one / power
+    return ir.select(exponent < 0, inverse, power)
 
 
 # Comparisons
@@ -312,9 +319,8 @@ def predicate(op: Operation) -> str:
 
 def _compare_integers(op: Operation, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     name = predicate(op)
-    rule = _reading(_unsigned if name[0] == "u" else _signed, _RELATIONS[name[-2:]])
-    result = rule(op, a, b)
-    assert isinstance(result, ir.Expr)
+    view, width = _unsigned if name[0] == "u" else _signed, width_of(op.operand_types[0])
+    result: ir.Expr = _RELATIONS[name[-2:]](view(a, width), view(b, width))
     return result
 
 

@@ -7,6 +7,7 @@ from xdsl.dialects import builtin
 from xdsl.dialects.complex import ComplexNumberAttr
 from xdsl.ir import Attribute
 
+from sparsum.eager.operations import DENSE
 from sparsum.eager.values import decode
 from sparsum.elements.element import Element, numpy_type
 from sparsum.elements.registry import as_element
@@ -20,7 +21,16 @@ from sparsum.mlir.syntax.encoding import Encoding, LevelType, encoding_of
 from sparsum.runtime.memory import ensure_room
 from sparsum.scalar.dtypes import Array
 
-__all__ = ["array_of", "element_of", "encoding_of", "entries_of", "format_of", "is_zero_splat"]
+__all__ = [
+    "array_of",
+    "element_of",
+    "encoding_of",
+    "entries_of",
+    "format_of",
+    "is_encoded",
+    "is_zero_splat",
+    "stored_format",
+]
 
 _DTYPES = {
     "i1": "bool",
@@ -49,10 +59,19 @@ def element_of(type: Attribute) -> Element:
     return as_element(name)
 
 
+def is_encoded(type: Attribute) -> bool:
+    return encoding_of(type) is not None
+
+
 def format_of(type: Attribute) -> Format | None:
     """The format of a tensor type, or None if it has no sparse encoding."""
     encoding = encoding_of(type)
     return None if encoding is None else _format(encoding)
+
+
+def stored_format(type: Attribute) -> Format:
+    """As `format_of`, but dense for whatever has no encoding."""
+    return format_of(type) or DENSE
 
 
 def _format(encoding: Encoding) -> Format:

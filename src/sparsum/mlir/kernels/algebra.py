@@ -14,7 +14,6 @@ from sparsum.graph.nodes import Carried
 from sparsum.mlir import scalars
 from sparsum.mlir.kernels import terms
 from sparsum.mlir.kernels.terms import ARITHMETIC, Term
-from sparsum.mlir.syntax import operation
 from sparsum.scalar import operators as ops
 from sparsum.scalar.operators import Operator
 
@@ -31,11 +30,11 @@ class Monoid(NamedTuple):
 
 
 def _least(width: int) -> int:
-    return -(1 << width - 1)
+    return -(1 << (width - 1))
 
 
 def _greatest(width: int) -> int:
-    return (1 << width - 1) - 1
+    return (1 << (width - 1)) - 1
 
 
 # For each: the graph's operator if it has one, and the identity, which may depend on the width.
@@ -74,7 +73,7 @@ def _monoid(name: str, type: Attribute, combine: Callable[[Term, Term], Term], o
 
 
 def _of_operation(name: str, type: Attribute) -> Monoid:
-    op = operation(name).create(operands=Block(arg_types=[type] * 2).args, result_types=[type])
+    op = scalars.operation_on(type, name)
     return _monoid(name, type, lambda x, y: terms.apply(op, (x, y)), True)
 
 
@@ -89,7 +88,7 @@ def split(step: Term, old: Term, type: Attribute) -> tuple[Monoid, Term] | None:
     return None
 
 
-def _sides(term: Term, old: Term) -> tuple[int, Term] | None:
+def _dependent_side(term: Term, old: Term) -> tuple[int, Term] | None:
     """The one argument that depends on `old`, with its place."""
     sides = [(n, arg) for n, arg in enumerate(terms.operands(term)) if old in arg.parts]
     return sides[0] if len(sides) == 1 else None
@@ -100,26 +99,34 @@ def _sum_without(term: Term, old: Term, depth: int = 0) -> tuple[int, Term | Non
     if term is old:
         return 1, None
     op = ARITHMETIC.get(term.op.name) if term.op else None
-    if op in (None, ops.MULTIPLY) or depth > _DEEPEST or (side := _sides(term, old)) is None:
+    if (
+        op in (None, ops.MULTIPLY)
+        or depth > _DEEPEST
+        or (side := _dependent_side(term, old)) is None
+    ):
         return None
-    if (inner := _sum_without(side[1], old, depth + 1)) is None:
+    place, dependent = side
+    if (inner := _sum_without(dependent, old, depth + 1)) is None:
         return None
     assert term.op is not None
     (sign, rest), args = inner, list(terms.operands(term))
-    sign *= -1 if op is ops.NEGATIVE or (op is ops.SUBTRACT and side[0]) else 1
-    if rest is None and (op is not ops.SUBTRACT or side[0]):
-        return sign, None if op is ops.NEGATIVE else args[1 - side[0]]
-    args[side[0]] = rest or terms.literal(0, term.dtype)
+    is_minuend = op is ops.SUBTRACT and place == 0
+    if op is not ops.ADD and not is_minuend:
+        sign = -sign
+    if rest is None and not is_minuend:
+        return sign, None if op is ops.NEGATIVE else args[1 - place]
+    args[place] = rest or terms.literal(0, term.dtype)
     return sign, terms.apply(term.op, args)
 
 
 def _chain_without(term: Term, old: Term, name: str, depth: int = 0) -> Term | None:
-    if term.op is None or term.op.name != name or (side := _sides(term, old)) is None:
+    if term.op is None or term.op.name != name or (side := _dependent_side(term, old)) is None:
         return None
-    other = terms.operands(term)[1 - side[0]]
-    if side[1] is old:
+    place, dependent = side
+    other = terms.operands(term)[1 - place]
+    if dependent is old:
         return other
-    rest = None if depth > _DEEPEST else _chain_without(side[1], old, name, depth + 1)
+    rest = None if depth > _DEEPEST else _chain_without(dependent, old, name, depth + 1)
     return None if rest is None else terms.apply(term.op, (rest, other))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 
 from xdsl.dialects.builtin import IntegerAttr, ShapedType, SymbolRefAttr, VectorType
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.ir.affine import AffineExpr
 from xdsl.traits import SymbolTable
 from xdsl.utils.type import get_element_type_or_self
@@ -31,18 +31,14 @@ _HOLDS = {'"dense"': terms.everywhere, '"sparse"': terms.stored, '"nonzero"': te
 _MOST_OPERATIONS, _DEEPEST = 5000, 32
 
 
-def format_of(type: Attribute) -> Format:
-    return (types.format_of(type) if type.name == "tensor" else None) or DENSE
-
-
 def is_sparse(value: SSAValue) -> bool:
-    return not format_of(value.type).is_dense
+    return not types.stored_format(value.type).is_dense
 
 
 def drops_zeros(op: indexing.Structured, number: int = -1) -> bool:
     """Whether this operand is a sparse result made of dense tensors alone, as by `convert`."""
     is_read = op.operands[number] in read_by(op)
-    from_dense = not any(types.encoding_of(value.type) for value in op.inputs)
+    from_dense = not any(types.is_encoded(value.type) for value in op.inputs)
     return is_sparse(op.operands[number]) and from_dense and not is_read
 
 
@@ -68,19 +64,21 @@ class Body:
             raise error_at(self.loops.op, "a kernel cannot compute on a tensor of vectors")
         dtype = scalars.dtype_of(value.type)
         found = ((), []) if value in self.splats else self.loops.subscripts(number)
-        if found is not None and (is_sparse(value) or not found[1]):
-            access = self.stages.access(value, found[0], dtype)
-            if not found[1]:
-                return terms.leaf(access, is_sparse(value))
-            # A sparse copy gets an axis for each loop. One choice of remainders fits each point.
-            loops = [self.loops.indices[n] for n in sorted(self.loops.maps[number].used_dims())]
-            copy = self.stages.stage(loops, total(access, found[1]), Format("csf"))
-            return self.stages.read(copy)
+        if found is not None:
+            indices, remainders = found
+            if not remainders:
+                return terms.leaf(self.stages.access(value, indices, dtype), is_sparse(value))
+            if is_sparse(value):
+                # A copy gets an axis for each loop. One choice of remainders fits each point.
+                loops = [self.loops.indices[n] for n in sorted(self.loops.maps[number].used_dims())]
+                summed = total(self.stages.access(value, indices, dtype), remainders)
+                return self.stages.read(self.stages.stage(loops, summed, Format("csf")))
         at = [self.affine(expr) for expr in self.loops.maps[number].results]
-        element = self.stages.gather(self._dense(value, False), at, dtype)
+        element = self.stages.gather(self._dense(value, pattern=False), at, dtype)
         if not is_sparse(value):
             return element
-        return terms.filtered(element, self.stages.gather(self._dense(value, True), at, BOOL))
+        stored = self.stages.gather(self._dense(value, pattern=True), at, BOOL)
+        return terms.filtered(element, stored)
 
     def _dense(self, value: SSAValue, pattern: bool) -> Source:
         """An operand as an array: its elements, or where it is stored."""
@@ -207,7 +205,7 @@ class Body:
             return terms.formula(value.dtype, lambda same: same, value)
 
         operands = [_operand(arg) for arg in args[:2]]
-        term = terms.restricted(combine(*operands), operands, False)
+        term = terms.restricted(combine(*operands), operands, intersects=False)
         self.folds[term] = op, [*operands, args[2]], combine
         return [term]
 
@@ -226,18 +224,18 @@ def _cases(op: Operation, args: Sequence[Term], arms: dict[tuple[bool, ...], Ter
         conditions.append(_matches(present, case))
         value = terms.select(conditions[-1], terms.everywhere(arm), value)
     if not cases:
-        return terms.restricted(value, [value], True)
+        return terms.restricted(value, [value], intersects=True)
+    # An intersection or a union bounds the pattern. It is exact if it allows no other case.
     needed = [n for n in range(len(args)) if all(case[n] for case in cases)]
+    allowed = 2 ** (len(args) - len(needed))
     if needed:
-        value = terms.restricted(value, [args[n] for n in needed], True)
+        value = terms.restricted(value, [args[n] for n in needed], intersects=True)
     elif all(map(any, cases)):
-        value = terms.restricted(value, args, False)
-    bounded = 2 ** (len(args) - len(needed)) - (not needed and all(map(any, cases)))
-    if len(cases) == bounded:
+        value, allowed = terms.restricted(value, args, intersects=False), allowed - 1
+    if len(cases) == allowed:
         return value
-    return terms.filtered(
-        value, terms.formula(BOOL, lambda *c: reduce(operator.or_, c), *conditions)
-    )
+    applies = terms.formula(BOOL, lambda *flags: reduce(operator.or_, flags), *conditions)
+    return terms.filtered(value, applies)
 
 
 def _matches(flags: Sequence[Term], case: tuple[bool, ...]) -> Term:

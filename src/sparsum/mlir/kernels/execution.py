@@ -24,12 +24,12 @@ from sparsum.mlir.kernels.indexing import Loops, Shapes, Structured
 from sparsum.mlir.kernels.recipe import Recipe
 from sparsum.mlir.kernels.stages import Literal, Source, Stage, Volume
 from sparsum.mlir.syntax import error_at
-from sparsum.mlir.types import encoding_of
+from sparsum.mlir.types import is_encoded
 from sparsum.scalar.dtypes import INDEX
 
 Values = Callable[[SSAValue], Any]
 
-_WORTH_BLAS = 1024  # The elements in each operand.
+_WORTH_BLAS = 1024  # A call of BLAS pays once each operand has this many elements.
 _MAKERS = ("arith.constant", "bufferization.alloc_tensor", "tensor.empty", "tensor.splat")
 _COUNTER = Broadcast(Steps(np.array([0, 1], INDEX), 1), (1,), (0,))
 
@@ -49,7 +49,7 @@ def _kernel(op: Operation) -> _Kernel:
 class _Kernel:
     def __init__(self, op: Structured) -> None:
         self.op, self.operands, self.outputs = op, tuple(op.operands), tuple(op.outputs)
-        self.encoded = [encoding_of(out.type) is not None for out in op.outputs]
+        self.encoded = [is_encoded(out.type) for out in op.outputs]
         loops = Loops(op)
         self.runs = lru_cache(256)(loops.check)
         self.recipe = lru_cache(lambda splats, zeros: Recipe(op, splats, zeros))
@@ -109,7 +109,7 @@ def _is_fixed(value: SSAValue) -> bool:
     if not isinstance(op := value.owner, Operation):
         return False
     if op.name == "linalg.fill":
-        return encoding_of(value.type) is None
+        return not is_encoded(value.type)
     return op.name in _MAKERS and not any(isinstance(t, TensorType) for t in op.operand_types)
 
 

@@ -23,10 +23,11 @@ from xdsl.rewriter import Rewriter
 from xdsl.utils.type import get_element_type_or_self
 
 from sparsum.mlir import scalars
-from sparsum.mlir.kernels.body import FUSED, drops_zeros, format_of, is_sparse, read_by
-from sparsum.mlir.kernels.indexing import Structured
+from sparsum.mlir.kernels.body import FUSED, drops_zeros, is_sparse, read_by
+from sparsum.mlir.kernels.indexing import Structured, maps_of
 from sparsum.mlir.syntax import operation
-from sparsum.mlir.types import encoding_of
+from sparsum.mlir.syntax.affine import is_permutation
+from sparsum.mlir.types import is_encoded, stored_format
 
 # Past this many operations or operands in one kernel, a result is stored after all.
 _LARGEST_BODY, _MOST_OPERANDS = 256, 48
@@ -40,14 +41,6 @@ def fuse(module: ModuleOp) -> None:
             if (value := next(ready, None)) is None:
                 break
             reader = _fused(value, reader)
-
-
-def _maps(op: Structured) -> list[AffineMap]:
-    return [attribute.data for attribute in op.get_indexing_maps()]
-
-
-def _is_permutation(map: AffineMap) -> bool:
-    return sorted(map.results, key=str) == sorted(AffineMap.identity(map.num_dims).results, key=str)
 
 
 def _is_elementwise(op: Operation) -> bool:
@@ -126,20 +119,20 @@ def _empty_like(tensor: SSAValue, type: Attribute, before: Operation) -> SSAValu
 
 def _can_fuse(value: SSAValue, reader: Structured) -> bool:
     """Whether `reader` alone reads each element, once, of what an elementwise operation makes."""
-    maker, format = value.owner, format_of(value.type)
+    maker, format = value.owner, stored_format(value.type)
     if not isinstance(maker, Structured) or maker.parent is not reader.parent:
         return False
-    if len(maker.results) != 1 or value in reader.outputs or not _is_permutation(_maps(maker)[-1]):
+    if len(maker.results) != 1 or value in reader.outputs or not is_permutation(maps_of(maker)[-1]):
         return False
-    maps = {map for map, own in zip(_maps(reader), reader.operands, strict=True) if own is value}
+    maps = {map for map, own in zip(maps_of(reader), reader.operands, strict=True) if own is value}
     inner = list(maker.body.walk())
     return (
         {use.operation for use in value.uses} == {reader}
         and len(maps) == 1
-        and _is_permutation(*maps)
+        and is_permutation(*maps)
         and (format.is_dense or format.holds_any_pattern)
         and any(isinstance(own.type, TensorType) for own in read_by(maker))
-        and not (drops_zeros(reader) and any(map(encoding_of, maker.operand_types)))
+        and not (drops_zeros(reader) and any(map(is_encoded, maker.operand_types)))
         and not any(map(_depends_on_its_place, (*inner, *_between(maker, reader))))
         and len(inner) + len(reader.body.block.ops) <= _LARGEST_BODY
         and len(read_by(maker)) + len(read_by(reader)) <= _MOST_OPERANDS
@@ -163,14 +156,14 @@ def _fused(value: SSAValue, reader: Structured) -> Operation:
     """All operands of the maker become inputs, so that their shapes are still checked."""
     maker = value.owner
     assert isinstance(maker, Structured)
-    through = _maps(reader)[reader.operands.index(value)]
-    places = dict(zip(_maps(maker)[-1].results, through.results, strict=True))
+    through = maps_of(reader)[reader.operands.index(value)]
+    places = dict(zip(maps_of(maker)[-1].results, through.results, strict=True))
     loops = [places[AffineDimExpr(loop)] for loop in range(through.num_dims)]
     theirs = [
         (own, map.replace_dims_and_symbols(loops, (), map.num_dims, 0))
-        for own, map in zip(maker.operands, _maps(maker), strict=True)
+        for own, map in zip(maker.operands, maps_of(maker), strict=True)
     ]
-    mine = list(zip(reader.operands, _maps(reader), strict=True))
+    mine = list(zip(reader.operands, maps_of(reader), strict=True))
     ins, outs = mine[: len(reader.inputs)], mine[len(reader.inputs) :]
     ins = [pair for pair in dict.fromkeys([*theirs, *ins]) if pair[0] is not value]
     block = _block([own for own, _ in (*ins, *outs)])
@@ -182,8 +175,8 @@ def _fused(value: SSAValue, reader: Structured) -> Operation:
             (new,) = loops[old.value.data].used_dims()
             op.properties["dim"] = IntegerAttr(new, old.type)
     held = UnrealizedConversionCastOp.get(end.operands, end.operand_types)
-    kind = "nonzero" if drops_zeros(maker) else "sparse" if is_sparse(value) else "dense"
-    held.attributes[FUSED] = StringAttr(kind)
+    kind = "sparse" if is_sparse(value) else "dense"
+    held.attributes[FUSED] = StringAttr("nonzero" if drops_zeros(maker) else kind)
     Rewriter.replace_op(end, held, [])
     given[value, through] = held.results[0]
     args = [given[pair] for pair in mine[: len(reader.inputs)]]

@@ -6,7 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineMap,
+)
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
 
 from sparsum.eager import subscripts
@@ -69,9 +75,14 @@ def linear(expr: AffineExpr) -> Linear | None:
 def _digit(form: Linear, kind: Kind, divisor: int) -> Linear | None:
     if [*form.steps.values()] != [1] or form.has_digits or divisor < 1:
         return None
-    whole, shift = divmod(form.constant + (divisor - 1) * (kind is Kind.CeilDiv), divisor)
+    rounding = divisor - 1 if kind is Kind.CeilDiv else 0
+    whole, shift = divmod(form.constant + rounding, divisor)
     digit = Digit(next(iter(form.steps)), shift, divisor, kind is Kind.Mod)
     return Linear({digit: 1}, 0 if digit.is_remainder else whole)
+
+
+def maps_of(op: Structured) -> list[AffineMap]:
+    return [attribute.data for attribute in op.get_indexing_maps()]
 
 
 class Loops:
@@ -79,7 +90,7 @@ class Loops:
     as a function of the shapes."""
 
     def __init__(self, op: Structured) -> None:
-        self.op, self.maps = op, [attribute.data for attribute in op.get_indexing_maps()]
+        self.op, self.maps = op, maps_of(op)
         self.indices = subscripts.names(self.maps[0].num_dims)
         self.extents: dict[Index, Callable[[Shapes], Any]] = {PINNED: lambda _: 1}
         self.links: dict[Index, Link] = {}
@@ -106,11 +117,12 @@ class Loops:
         remainders of its digits, which only loops of their own can find."""
         forms = [linear(expr) for expr in self.maps[number].results]
         usable = [f for f in forms if f and sum(step < 0 for step in f.steps.values()) < 2]
-        terms = [term for form in usable for term in form.steps]
-        cuts: set[Any] = {term[:3] if isinstance(term, Digit) else (term,) for term in terms}
-        if len(usable) < len(forms) or len({cut[0] for cut in cuts}) < len(cuts):
+        terms = {term for form in usable for term in form.steps}
+        cuts = {term._replace(is_remainder=True) for term in terms if isinstance(term, Digit)}
+        loops = [*(cut.loop for cut in cuts), *(term for term in terms if isinstance(term, int))]
+        if len(usable) < len(forms) or len(set(loops)) < len(loops):
             return None  # Each loop has to be whole, or else cut in just one way.
-        remainders = [self._index(Digit._make((*cut, True))) for cut in sorted(cuts) if cut[1:]]
+        remainders = [self._index(cut) for cut in sorted(cuts)]
         indices = tuple(self._linked(form, number, axis) for axis, form in enumerate(usable))
         return indices, remainders
 
@@ -165,8 +177,9 @@ class Loops:
 
         def visit(index: Index) -> None:
             if link := self.links.get(index):
-                for member in (link.index, link.window) if index == link.source else ():
-                    visit(member)
+                if index == link.source:
+                    visit(link.index)
+                    visit(link.window)
                 found[link] = None
 
         for index in indices:

@@ -17,7 +17,7 @@ from sparsum.graph.nodes import Carried, Index, Node
 from sparsum.mlir import scalars, types
 from sparsum.mlir.kernels import algebra, terms
 from sparsum.mlir.kernels.algebra import Monoid
-from sparsum.mlir.kernels.body import Body, drops_zeros, format_of
+from sparsum.mlir.kernels.body import Body, drops_zeros
 from sparsum.mlir.kernels.indexing import Loops, Structured
 from sparsum.mlir.kernels.stages import Stage, Stages, Volume
 from sparsum.mlir.kernels.terms import Term
@@ -68,7 +68,8 @@ class _Output:
         self.recipe, self.stages, self.body = recipe, recipe.stages, recipe.body
         loops = self.loops = recipe.loops
         value, self.map = loops.op.operands[number], loops.maps[number]
-        self.type, self.format = get_element_type_or_self(value.type), format_of(value.type)
+        self.type = get_element_type_or_self(value.type)
+        self.format = types.stored_format(value.type)
         self.is_zero, dtype = value in recipe.zeros, scalars.dtype_of(value.type)
         self.drops_zeros = drops_zeros(loops.op, number)
         self.indices: list[Index] = []
@@ -90,17 +91,19 @@ class _Output:
         coupled = self._coupled()
         if any(other.map != self.map for other in coupled):
             raise error_at(self.loops.op, "results that depend on each other need the same map")
-        if self.step in self.body.folds and len(coupled) == 1 and (custom := self._custom()):
+        alone = len(coupled) == 1
+        if alone and self.step in self.body.folds and (custom := self._custom()):
             return custom
-        found = algebra.split(self.step, self.old, self.type) if len(coupled) == 1 else None
-        if not self.folds and self.drops_zeros:
+        found = algebra.split(self.step, self.old, self.type) if alone else None
+        if self.folds:
+            return self._recurrence(coupled) if found is None else self._reduction(*found)
+        if self.drops_zeros:
             return self._elementwise(terms.nonzero(self.step))
-        if not self.folds:
-            adds_to_nothing = (
-                found and found[0].identity == 0 and self.is_zero and self.start.is_sparse
-            )
-            return self._elementwise(found[1] if found and adds_to_nothing else self.step)
-        return self._recurrence(coupled) if found is None else self._reduction(*found)
+        if found and self.is_zero and self.start.is_sparse:
+            monoid, term = found
+            if monoid.identity == 0:  # Adding to an empty tensor needs no merge.
+                return self._elementwise(term)
+        return self._elementwise(self.step)
 
     def _coupled(self) -> list[_Output]:
         """It, and the reductions whose values so far it depends on."""
@@ -134,9 +137,9 @@ class _Output:
     def _reduction(self, monoid: Monoid, term: Term) -> Stage:
         """Absent terms are zeros. Those that matter are counted, and folded in at once."""
         neutral = monoid.identity == 0
-        if not neutral and (self.hits or not term.is_sparse):
-            if self.hits:
-                return self._recurrence([self])
+        if not neutral and self.hits:
+            return self._recurrence([self])
+        if not neutral and not term.is_sparse:
             term = terms.everywhere(term)
         total = self._total(monoid, self._reached(terms.stored(term)))
         if neutral and self.is_zero:
@@ -147,14 +150,12 @@ class _Output:
             count = self._partial(nodes.total(ones, self.reduced))
             volume = terms.leaf(self.stages.access(Volume(tuple(self.reduced)), (), INDEX))
             zero = terms.literal(0, term.dtype)
-            absorbs = monoid.op.zero_absorbs
-            with_gaps = zero if absorbs else monoid.combine(partial, zero)
-            value = terms.select(
-                terms.formula(BOOL, operator.lt, count, volume), with_gaps, partial
-            )
+            with_gaps = zero if monoid.op.zero_absorbs else monoid.combine(partial, zero)
+            has_gaps = terms.formula(BOOL, operator.lt, count, volume)
+            value = terms.select(has_gaps, with_gaps, partial)
         value = monoid.combine(self.start, value)
         if not neutral:
-            value = terms.restricted(value, (self.start, partial), False)
+            value = terms.restricted(value, (self.start, partial), intersects=False)
         return self._elementwise(value)
 
     def _custom(self) -> Stage | None:
@@ -168,23 +169,19 @@ class _Output:
             return combine(old, new) if x is self.old else combine(new, old)
 
         term, monoid = self._reached(term), algebra.of_region(op.regions[0].block, fold)
-        inner = {i for part in seed.parts if part.node for i in _indices(part.node)} - {
-            *self.indices
-        }
-        if inner:
+        varies_along = {index for part in seed.parts if part.node for index in _indices(part.node)}
+        if not varies_along.issubset(self.indices):
             raise error_at(op, "the third operand must not change during the reduction")
         if monoid is None or not self.reduced:
             old = terms.leaf(Carried(term.dtype, (), 0))
             value = self._in_order(term, [seed], [fold(old, term)])
             return self._finish(self._on(value, [] if self.format.is_dense else [value]))
         total = self._total(monoid, term)
-        if seed.is_literal and seed.fill == monoid.identity and not self._pads():
+        pads = not self.format.is_dense and self.format.pads
+        if seed.is_literal and seed.fill == monoid.identity and not pads:
             return self._finish(total)
         partial = self._partial(total)
-        return self._elementwise(terms.restricted(fold(seed, partial), [partial], True))
-
-    def _pads(self) -> bool:
-        return not self.format.is_dense and self.format.pads
+        return self._elementwise(terms.restricted(fold(seed, partial), [partial], intersects=True))
 
     def _recurrence(self, coupled: Sequence[_Output]) -> Stage:
         """Runs the body at every point, in the order in which the loops are written."""
@@ -199,9 +196,8 @@ class _Output:
         quiet = self._steps({o: terms.literal(0, o.old.dtype) for o in coupled})
         reached = (self.stages.node(self._reached(terms.stored(step))) for step in quiet)
         leads = [nodes.total(nodes.Pattern(BOOL, (n,)), self.reduced, ops.OR) for n in reached]
-        return self._finish(
-            self._on(value, [*leads, *(self.stages.node(o.start) for o in coupled)])
-        )
+        leads += [self.stages.node(output.start) for output in coupled]
+        return self._finish(self._on(value, leads))
 
     def _steps(self, olds: dict[_Output, Term]) -> list[Term]:
         outputs = self.recipe.outputs

@@ -72,15 +72,15 @@ class Stage:
     def subscripts(self) -> str | None:
         """Those of `einsum`, if it is a contraction of two operands that BLAS could compute."""
         value, factors = self.definition.value, self.definition.value.accesses
-        terms = [*(factor.indices for factor in factors), self.definition.indices]
+        labels = [*(factor.indices for factor in factors), self.definition.indices]
         product = nodes.combine(MULTIPLY, factors)
         if len(factors) != 2 or value.args != (product,) or not self.format.is_dense:
             return None
         is_sum = isinstance(value, nodes.Reduce) and value.op is ADD and value.dtype.kind in "fc"
         plain = all(len(index) == 1 for index in self.indices) and not self.definition.links
-        if not (is_sum and plain and {*terms[0], *terms[1]} == {*self.indices}):
+        if not (is_sum and plain and {*labels[0], *labels[1]} == {*self.indices}):
             return None
-        return "{},{}->{}".format(*map("".join, terms))
+        return "{},{}->{}".format(*map("".join, labels))
 
     @cached_property
     def is_given(self) -> bool:
@@ -126,11 +126,10 @@ class Stages:
         numbers = [access.operand for access in value.accesses]
         sources = [source for source, _ in self._operands]
         read = [index for access in value.accesses for index in access.indices]
-        reduced = [
-            i for node in value.walk() if isinstance(node, nodes.Reduce) for i in node.indices
-        ]
+        reductions = (node for node in value.walk() if isinstance(node, nodes.Reduce))
         links = self.loops.links_of(read)
-        used = {*indices, *read, *reduced, *(i for k in links for i in (*k.members, k.offset))}
+        used = {*indices, *read, *(index for node in reductions for index in node.indices)}
+        used.update(index for link in links for index in (*link.members, link.offset))
         return Stage(
             Definition(tuple(indices), nodes.renumbered(value, numbers), links),
             [sources[number] for number in numbers],

@@ -92,12 +92,14 @@ class Term:
 
 
 def leaf(node: Node, sparse: bool = False) -> Term:
-    return Term(node.dtype, (), None, 0 if sparse else None, node if sparse else True, node=node)
+    if sparse:
+        return Term(node.dtype, fill=0, support=node, node=node)
+    return Term(node.dtype, node=node)
 
 
 def literal(value: Any, dtype: DType) -> Term:
     fill = np.asarray(value).astype(dtype)[()]
-    return Term(dtype, (), lambda: Point(ir.const(fill, dtype), ir.FALSE), fill, False)
+    return Term(dtype, (), lambda: Point(ir.const(fill, dtype), ir.FALSE), fill, support=False)
 
 
 def formula(dtype: DType, function: Callable[..., ir.Expr], *args: Term) -> Term:
@@ -122,7 +124,7 @@ def presence(term: Term) -> Term:
 def restricted(value: Term, leads: Sequence[Term], intersects: bool, fill: Any = 0) -> Term:
     """`value` where all of the `leads` are present, or where any is; `fill` elsewhere."""
     join = operator.and_ if intersects else operator.or_
-    fill = value.dtype.type(0 if fill == 0 else fill)
+    fill = value.dtype.type(0 if fill == 0 else fill)  # An absent element is never -0.
 
     def compute(point: Point, *others: Point) -> Point:
         present = ir.let("present", reduce(join, (other.present for other in others)))
@@ -137,8 +139,8 @@ def restricted(value: Term, leads: Sequence[Term], intersects: bool, fill: Any =
 
 def filtered(term: Term, condition: Term) -> Term:
     """`term` where it is present and `condition` holds."""
-    holds = Term(BOOL, (condition,), lambda c: Point(c.value, c.value), False, True, False)
-    return restricted(term, (term, holds), True)
+    holds = Term(BOOL, (condition,), lambda c: Point(c.value, c.value), fill=False, exact=False)
+    return restricted(term, (term, holds), intersects=True)
 
 
 def nonzero(term: Term) -> Term:
@@ -156,9 +158,11 @@ def _joined(supports: Sequence[Support], intersects: bool) -> tuple[Support, boo
     if len(parts) < 2:
         return parts[0] if parts else intersects, True
     joined = Map(parts[0].dtype, tuple(parts), ops.FIRST, tuple(range(len(parts))), intersects)
-    if next(islice(joined.walk(), _LARGEST_TREE + 2 * len(joined.accesses), None), None) is None:
+    most = _LARGEST_TREE + 2 * len(joined.accesses)
+    if len(list(islice(joined.walk(), most + 1))) <= most:
         return joined, True
-    return _joined(joined.accesses, False)[0], False
+    union, _ = _joined(joined.accesses, intersects=False)
+    return union, False
 
 
 def apply(op: Operation, args: Sequence[Term], which: int = 0) -> Term:
@@ -170,9 +174,9 @@ def apply(op: Operation, args: Sequence[Term], which: int = 0) -> Term:
         return literal(scalars.evaluate(op, fills)[which], dtype)
     value = formula(dtype, lambda *values: scalars.trace(op, values)[which], *args)
     if absorbing := [arg for arg in _absorbing(op.name, args) if arg.is_sparse]:
-        term = restricted(value, absorbing, True)
+        term = restricted(value, absorbing, intersects=True)
     elif all(fill is not None for fill in fills):
-        term = restricted(value, args, False, scalars.evaluate(op, fills)[which])
+        term = restricted(value, args, intersects=False, fill=scalars.evaluate(op, fills)[which])
     else:
         term = value
     term.op = op
@@ -196,9 +200,9 @@ def select(condition: Term, yes: Term, no: Term) -> Term:
         return yes if condition.fill else no
     value = formula(yes.dtype, ir.select, condition, yes, no)
     if condition.fill is not None and (picked := yes if condition.fill else no).fill is not None:
-        return restricted(value, (condition, picked), False, picked.fill)
+        return restricted(value, (condition, picked), intersects=False, fill=picked.fill)
     if yes.fill is not None and yes.fill == no.fill and not (yes.is_literal and no.is_literal):
-        return restricted(value, (yes, no), False, yes.fill)
+        return restricted(value, (yes, no), intersects=False, fill=yes.fill)
     return value
 
 

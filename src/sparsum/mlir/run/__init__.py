@@ -9,12 +9,17 @@ from sparsum.mlir.run import (  # noqa: F401
     arith,
     control,
     iteration,
+    linalg,
     memref,
     printing,
     scratch,
     sparse,
+    sparse_buffers,
+    sparse_files,
+    sparse_slices,
     tensor,
     vector,
+    vector_memory,
 )
 from sparsum.mlir.run.host import Host
 

@@ -1,4 +1,4 @@
-"""Constants, the operations of arith, math and complex, affine expressions, and linalg."""
+"""Constants, the operations of arith, math and complex, and affine expressions."""
 
 from functools import reduce
 
@@ -6,11 +6,9 @@ import numpy as np
 from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Operation
 
-from sparsum.eager import conversions
-from sparsum.eager.operands import Broadcast
-from sparsum.mlir import kernels, scalars, types
-from sparsum.mlir.run import host, sparse
-from sparsum.mlir.run.attributes import attribute, format_of, is_tensor, setting, split
+from sparsum.mlir import scalars, types
+from sparsum.mlir.run import sparse
+from sparsum.mlir.run.attributes import attribute, is_tensor, setting, split
 from sparsum.mlir.run.machine import Machine, Value, Values, handles, unsupported
 from sparsum.scalar.dtypes import Array
 
@@ -49,27 +47,6 @@ def _poison(m: Machine, op: Operation) -> Value:
 
 def _elements(op: Operation) -> Array:
     return types.array_of(attribute(op, "value"))
-
-
-@handles("linalg")
-def _kernel(m: Machine, op: Operation, *args: Value) -> Values:
-    for buffer in args[len(getattr(op, "inputs", args)) :] if not op.results else ():
-        host.writable(buffer)
-    given = dict(zip(op.operands, args, strict=True))
-    results = kernels.run(op, lambda v: _as_splat(given[v] if v in given else m.operand(v)))
-    return [
-        conversions.view(result)
-        if isinstance(result, Broadcast) and not format_of(type)
-        else result
-        for result, type in zip(results, op.result_types, strict=True)
-    ]
-
-
-def _as_splat(value: Value) -> Value:
-    repeated = isinstance(value, np.ndarray) and value.size > 1 and not any(value.strides)
-    if not repeated or value.flags.writeable:
-        return value
-    return Broadcast(value.flat[:1].reshape(()), value.shape, ())
 
 
 @handles("affine.apply", "affine.min", "affine.max", traceable=True)

@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Operation
 from sparsum.mlir import scalars
 from sparsum.mlir.run import runner
 from sparsum.mlir.run.attributes import attribute, setting, split
-from sparsum.mlir.run.machine import Jump, Machine, Value, Values, handles, symbol
+from sparsum.mlir.run.machine import Jump, Machine, Value, Values, callee_of, handles, symbol
 
 
 @handles(
@@ -29,12 +29,8 @@ def _leave(m: Machine, op: Operation, *values: Value) -> Values:
 
 @handles("func.call", traceable=True)
 def _call(m: Machine, op: Operation, *args: Value) -> Values:
-    function = m.program.note(_callee, op)
+    function = m.program.note(callee_of, op)
     return list(m.call(function, args) if function.regions[0].blocks else runner.call(op, args))
-
-
-def _callee(op: Operation) -> Operation:
-    return symbol(op, setting(op, "callee"))
 
 
 @handles("func.constant")
@@ -102,7 +98,7 @@ def _bounds(m: Machine, op: Operation, args: Values) -> Sequence[Value]:
     bounds = [m.convert(bound) for bound in args[:3]]
     width = scalars.width_of(op.operand_types[0])
     if attribute(op, "unsignedCmp") is not None and width < 64:
-        return [bound & (1 << width) - 1 for bound in bounds]
+        return [bound & (2**width - 1) for bound in bounds]
     return bounds
 
 

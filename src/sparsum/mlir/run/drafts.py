@@ -83,11 +83,11 @@ class Insertions:
         if not (count := self.state[0]) and layout.is_standard(self.format):
             return layout.empty(self.format, self.element, self.shape)
         coordinates, values = self.coordinates[:, :count], self.values[:count]
-        rows = [coordinates[axis] for axis in self.format.order]
+        by_level = [coordinates[axis] for axis in self.format.order]
         unique = not any(level.nonunique for level in self.format.levels)
-        if unique and not entries.are_sorted(rows):
+        if unique and not entries.are_sorted(by_level):
             # Of the insertions at one place, the last replaces the others.
-            order = np.lexsort(rows[::-1])
+            order = np.lexsort(by_level[::-1])
             kept = order[np.append(np.diff(coordinates[:, order]).any(0), True)]
             coordinates, values = coordinates[:, kept], values[kept]
         return entries.build(Entries([*coordinates], values, self.shape), self.format, self.element)
@@ -119,10 +119,8 @@ class Use(Enum):
 
 # The operations whose handlers know what to do with a draft, and which operands can be one.
 _TAKERS = {
-    **dict.fromkeys(
-        ("func.call", "scf.for", "scf.while", "cf.br", "sparse_tensor.iterate"), slice(None)
-    ),
-    **dict.fromkeys(("sparse_tensor.coiterate", "tensor.cast"), slice(None)),
+    **dict.fromkeys(("func.call", "scf.for", "scf.while", "cf.br", "tensor.cast"), slice(None)),
+    **dict.fromkeys(("sparse_tensor.iterate", "sparse_tensor.coiterate"), slice(None)),
     **dict.fromkeys(("tensor.insert", "tensor.insert_slice", "vector.transfer_write"), slice(1, 2)),
     "sparse_tensor.foreach": slice(1, None),
     "sparse_tensor.compress": slice(4, 5),
@@ -153,6 +151,7 @@ def uses_of(op: Operation) -> Iterator[tuple[SSAValue, Use, bool]]:
 
 
 def _is_last(op: Operation, value: SSAValue) -> bool:
+    """Whether no use of `value` can come after this one. Inside a loop, this one itself can."""
     others = [use.operation for use in value.uses]
     others.remove(op)
     home = value.owner.parent if isinstance(value.owner, Operation) else value.owner
@@ -160,7 +159,8 @@ def _is_last(op: Operation, value: SSAValue) -> bool:
     while (block := at.parent) is not None:
         for other in others:
             beside = block.find_ancestor_op_in_block(other)
-            if beside is not None and (at.is_before_in_block(beside) or beside is at is op):
+            is_same_op = at is op and beside is op
+            if is_same_op or (beside is not None and at.is_before_in_block(beside)):
                 return False
         if block.parent is None or len(block.parent.blocks) > 1:
             return block is home and all(map(block.is_ancestor, others))

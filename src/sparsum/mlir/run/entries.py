@@ -18,27 +18,29 @@ def of(tensor: Result, order: Sequence[int], keep_zeros: bool = True) -> Entries
     """The entries, sorted by the dimensions in `order`."""
     listing = dispatch.run(operations.copy, [tensor], Format("coo", order=order), not keep_zeros)
     assert isinstance(listing, Storage)
-    rows = [listing.arrays[1 + order.index(axis)] for axis in range(len(order))]
-    return Entries(rows, listing.values, tensor.shape)
+    coordinates = [listing.arrays[1 + order.index(axis)] for axis in range(len(order))]
+    return Entries(coordinates, listing.values, tensor.shape)
 
 
-def are_sorted(rows: Sequence[Array]) -> bool:
+def are_sorted(by_level: Sequence[Array]) -> bool:
     """Whether each entry comes after the one before, and so differs from it."""
     after = np.False_
-    for row in reversed(rows):
-        after = (row[1:] > row[:-1]) | ((row[1:] == row[:-1]) & after)
+    for coordinates in reversed(by_level):
+        earlier, later = coordinates[:-1], coordinates[1:]
+        after = (later > earlier) | ((later == earlier) & after)
     return bool(np.all(after))
 
 
 def build(entries: Entries, format: Format, element: Element) -> Result:
     """Programs mostly list entries in the order of the levels, which saves a sort."""
     coordinates, listed, shape = entries
-    rows, sizes = [coordinates[a] for a in format.order], [shape[a] for a in format.order]
+    by_level = [coordinates[axis] for axis in format.order]
+    sizes = [shape[axis] for axis in format.order]
     pairs = zip(coordinates, shape, strict=True)
-    inside = (not len(row) or (row.min() >= 0 and row.max() < size) for row, size in pairs)
-    if not (rows and are_sorted(rows) and all(inside)):
+    inside = (not len(at) or (at.min() >= 0 and at.max() < size) for at, size in pairs)
+    if not (by_level and are_sorted(by_level) and all(inside)):
         return cast(Result, entries.stored(format, element, ordered=False))
     plain = values.rounded(listed, element)
-    turned = Entries(rows, plain, tuple(sizes)).stored(Format("coo"), plain.dtype, ordered=True)
+    turned = Entries(by_level, plain, tuple(sizes)).stored(Format("coo"), plain.dtype, ordered=True)
     axes = tuple(map(format.order.index, range(len(shape))))
     return conversions.convert(turned.transpose(axes), format, element)

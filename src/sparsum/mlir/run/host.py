@@ -18,7 +18,6 @@ from sparsum.mlir.run.attributes import (
     format_of,
     is_tensor,
     lanes_of,
-    setting,
     shape_of,
 )
 from sparsum.mlir.run.drafts import Draft, Insertions
@@ -27,14 +26,15 @@ from sparsum.mlir.run.machine import (
     READ_ONLY,
     Handler,
     Machine,
+    Pick,
     Step,
     Test,
     Untraceable,
     Value,
     Values,
+    callee_of,
     handler_of,
     located,
-    symbol,
 )
 from sparsum.mlir.run.native import NativeLoop
 from sparsum.mlir.syntax import error_at
@@ -66,10 +66,12 @@ def _is_traceable(outer: Operation, seen: set[Operation]) -> bool:
     """Whether each operation inside has a handler that can be traced, which may yet refuse."""
     seen.add(outer)
     for op in list(outer.walk())[1:]:
-        if not handler_of(op)[1]:
+        _, traceable = handler_of(op)
+        if not traceable:
             return False
-        callee = symbol(op, setting(op, "callee")) if op.name == "func.call" else outer
-        if callee not in seen and not (callee.regions[0].blocks and _is_traceable(callee, seen)):
+        if op.name != "func.call" or (callee := callee_of(op)) in seen:
+            continue
+        if not (callee.regions[0].blocks and _is_traceable(callee, seen)):
             return False
     return True
 
@@ -126,8 +128,10 @@ class Host(Machine):
 
     def loop(self, op: Operation, handler: Handler, args: Values, trips: Value) -> Values:
         history: _History = self.program.note(_history, op)
-        known = history.size is not None and trips is not None
-        history.spent += int(trips) * ((history.size or 0) + 1) if known else _COMPILING
+        if history.size is None or trips is None:
+            history.spent += _COMPILING
+        else:
+            history.spent += int(trips) * (history.size + 1)
         if history.traceable and history.spent >= patience.get():
             args, carried = list(args), drafts.taken(op)
             for number, type in enumerate(op.operand_types):
@@ -173,7 +177,7 @@ class Host(Machine):
     def write(self, buffer: Value, indices: Values, value: Value) -> None:
         writable(buffer)[tuple(indices)] = value
 
-    def window(self, buffer: Value, picks: Sequence[tuple[Value, Value, Value] | Value]) -> Value:
+    def window(self, buffer: Value, picks: Sequence[Pick]) -> Value:
         return buffer[(*(as_slice(*p) if isinstance(p, tuple) else p for p in picks), ...)]
 
     def snapshot(self, buffer: Value) -> Value:

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Operation
 
 from sparsum.mlir.run import layout, sparse
 from sparsum.mlir.run.attributes import format_of, rank_of, setting, split
-from sparsum.mlir.run.layout import Tier, Tree
+from sparsum.mlir.run.layout import PlainLevel, Tree
 from sparsum.mlir.run.machine import Machine, Value, Values, handles
 
 _END = np.int64(2**63 - 1)
@@ -24,9 +24,9 @@ class Run(NamedTuple):
 
 
 class Space(NamedTuple):
-    """So many `tiers` under the positions of a `parent`."""
+    """So many `levels` under the positions of a `parent`."""
 
-    tiers: Sequence[Tier]
+    levels: Sequence[PlainLevel]
     parent: Run
 
 
@@ -36,31 +36,33 @@ def _tree(m: Machine, tensor: Value, type: Attribute) -> Tree:
     return tree
 
 
-def _children(m: Machine, tier: Tier, parent: Run) -> Run:
-    if tier.starts is None:
-        return Run(m.convert(parent.start * tier.width), m.convert(parent.stop * tier.width))
-    start, stop = m.load(tier.starts, [parent.start]), m.load(tier.stops, [parent.stop - 1])
+def _children(m: Machine, level: PlainLevel, parent: Run) -> Run:
+    if level.starts is None:
+        return Run(m.convert(parent.start * level.width), m.convert(parent.stop * level.width))
+    start, stop = m.load(level.starts, [parent.start]), m.load(level.stops, [parent.stop - 1])
     return Run(m.convert(start), m.convert(stop))
 
 
-def _coordinate(m: Machine, tier: Tier, children: Run, position: Value) -> Value:
-    if tier.coordinates is None:
+def _coordinate(m: Machine, level: PlainLevel, children: Run, position: Value) -> Value:
+    if level.coordinates is None:
         return position - children.start
-    return m.convert(m.load(tier.coordinates, [position]))
+    return m.convert(m.load(level.coordinates, [position]))
 
 
-def _head(m: Machine, tier: Tier, children: Run, position: Value) -> Value:
+def _head(m: Machine, level: PlainLevel, children: Run, position: Value) -> Value:
     """The coordinate at a position, or one above all others past the last."""
-    read = lambda: [_coordinate(m, tier, children, position)]  # noqa: E731
-    return m.branch(position < children.stop, read, lambda: [_END])[0]
+    read = partial(_coordinate, m, level, children, position)
+    return m.provided(position < children.stop, read, _END)
 
 
-def _run_at(m: Machine, tier: Tier, children: Run, position: Value, coordinate: Value) -> Run:
-    if tier.unique:
+def _run_at(
+    m: Machine, level: PlainLevel, children: Run, position: Value, coordinate: Value
+) -> Run:
+    if level.unique:
         return Run(position, position + 1)
     (stop,) = m.repeat(
         [position + 1],
-        lambda at: (_head(m, tier, children, at[0]) == coordinate, at),
+        lambda at: (_head(m, level, children, at[0]) == coordinate, at),
         lambda at: [at[0] + 1],
     )
     return Run(position, stop)
@@ -70,24 +72,25 @@ def _walk(
     m: Machine, space: Space, carried: Values, body: Callable[[Values, Run, Values], Values]
 ) -> Values:
     """Runs `body(coordinates, iterator, carried)` for each point, in the order of storage."""
-    if not space.tiers:
+    if not space.levels:
         return body((), space.parent, carried)
-    tier, *below = space.tiers
-    children = _children(m, tier, space.parent)
+    level, *below = space.levels
+    children = _children(m, level, space.parent)
 
     def visit(position: Value, carried: Values) -> Values:
-        coordinate = _coordinate(m, tier, children, position)
-        run = _run_at(m, tier, children, position, coordinate)
+        coordinate = _coordinate(m, level, children, position)
+        run = _run_at(m, level, children, position, coordinate)
         inner = _walk(m, Space(below, run), carried, lambda c, *rest: body((coordinate, *c), *rest))
         return [run.stop, *inner]
 
-    if tier.unique:
+    if level.unique:
         return m.count(*children, carried, lambda at, carried: visit(at, carried)[1:])
-    return m.repeat(
+    _, *results = m.repeat(
         [children.start, *carried],
-        lambda s: (s[0] < children.stop, s),
-        lambda s: visit(s[0], s[1:]),
-    )[1:]
+        lambda state: (state[0] < children.stop, state),
+        lambda state: visit(state[0], state[1:]),
+    )
+    return results
 
 
 def _root(m: Machine) -> Run:
@@ -101,26 +104,24 @@ def look_up(m: Machine, tensor: Value, type: Attribute, indices: Values) -> Valu
     assert format is not None
     zero = m.convert(0, type)
 
-    def descend(wanted: Values, run: Run) -> Values:
+    def descend(wanted: Values, run: Run) -> Value:
         if not wanted:
-            return [m.load(tree.values, [run.start])]
-        tier = tree.tiers[-len(wanted)]
-        children = _children(m, tier, run)
-        found = Run(*(_search(m, tier, children, wanted[0] + n) for n in (0, 1)))
-        return m.branch(
-            found.start < found.stop, partial(descend, wanted[1:], found), lambda: [zero]
-        )
+            return m.load(tree.values, [run.start])
+        level = tree.levels[-len(wanted)]
+        children = _children(m, level, run)
+        found = Run(*(_search(m, level, children, wanted[0] + n) for n in (0, 1)))
+        return m.provided(found.start < found.stop, partial(descend, wanted[1:], found), zero)
 
-    return descend(layout.to_levels(format.map, indices), _root(m))[0]
+    return descend(layout.to_levels(format.map, indices), _root(m))
 
 
-def _search(m: Machine, tier: Tier, children: Run, coordinate: Value) -> Value:
+def _search(m: Machine, level: PlainLevel, children: Run, coordinate: Value) -> Value:
     """The first position whose coordinate is not below this one."""
 
     def halve(bounds: Values) -> Values:
         low, high = bounds
         middle = low + (high - low) // 2
-        right = _coordinate(m, tier, children, middle) < coordinate
+        right = _coordinate(m, level, children, middle) < coordinate
         return [m.select(right, middle + 1, low), m.select(right, high, middle)]
 
     return m.repeat(children, lambda bounds: (bounds[0] < bounds[1], bounds), halve)[0]
@@ -146,7 +147,7 @@ def _run_foreach(m: Machine, op: Operation, tensor: Value, *carried: Value) -> V
         inside = (index < size for index, size in zip(indices, tensor.shape, strict=True))
         return m.branch(reduce(and_, inside), visit, lambda: carried)
 
-    return _walk(m, Space(tree.tiers, _root(m)), carried, body)
+    return _walk(m, Space(tree.levels, _root(m)), carried, body)
 
 
 def _foreach_plain(m: Machine, op: Operation, tensor: Value, carried: Values) -> Values:
@@ -171,8 +172,8 @@ def _foreach_plain(m: Machine, op: Operation, tensor: Value, carried: Values) ->
 
 @handles("sparse_tensor.extract_iteration_space", traceable=True)
 def _space(m: Machine, op: Operation, tensor: Value, parent: Run | None = None) -> Space:
-    tiers = _tree(m, tensor, op.operand_types[0]).tiers
-    return Space(tiers[setting(op, "loLvl") : setting(op, "hiLvl")], parent or _root(m))
+    levels = _tree(m, tensor, op.operand_types[0]).levels
+    return Space(levels[setting(op, "loLvl") : setting(op, "hiLvl")], parent or _root(m))
 
 
 @handles("sparse_tensor.extract_value", traceable=True)
@@ -204,9 +205,8 @@ def _coiterate(m: Machine, op: Operation, *args: Value) -> Values:
 def _run_coiterate(m: Machine, op: Operation, *args: Value) -> Values:
     """At each point, runs the case with the most iterators, of those that all have it."""
     spaces, carried = split(args, len(args) - len(op.results))
-    cases = sorted(
-        zip(setting(op, "cases"), op.regions, strict=True), key=lambda c: c[0].bit_count()
-    )
+    cases = list(zip(setting(op, "cases"), op.regions, strict=True))
+    cases.sort(key=lambda case: case[0].bit_count())
 
     def body(coordinates: Values, runs: Sequence[Run], carried: Values) -> Values:
         choose: Callable[[], Values] = partial(list, carried)
@@ -227,12 +227,13 @@ def _merge(
     body: Callable[[Values, Sequence[Run], Values], Values],
 ) -> Values:
     """As `_walk`, for each point that any space has. The others' iterators are empty there."""
-    if not spaces[0].tiers:
+    if not spaces[0].levels:
         return body((), [space.parent for space in spaces], carried)
-    fibers = [(tiers[0], _any_children(m, tiers[0], parent)) for tiers, parent in spaces]
+    fibers = [(levels[0], _any_children(m, levels[0], parent)) for levels, parent in spaces]
 
     def test(state: Values) -> tuple[Value, Values]:
-        return reduce(or_, (at < f[1].stop for at, f in zip(state, fibers, strict=False))), state
+        has_more = (at < children.stop for at, (_, children) in zip(state, fibers, strict=False))
+        return reduce(or_, has_more), state
 
     def step(state: Values) -> Values:
         positions, carried = split(state, len(fibers))
@@ -242,7 +243,7 @@ def _merge(
             Run(at, m.select(head == coordinate, _run_at(m, *fiber, at, coordinate).stop, at))
             for fiber, at, head in zip(fibers, positions, heads, strict=True)
         ]
-        below = [Space(space.tiers[1:], run) for space, run in zip(spaces, runs, strict=True)]
+        below = [Space(space.levels[1:], run) for space, run in zip(spaces, runs, strict=True)]
         inner = _merge(m, below, carried, lambda c, *rest: body((coordinate, *c), *rest))
         return [*(run.stop for run in runs), *inner]
 
@@ -250,6 +251,6 @@ def _merge(
     return m.repeat([*starts, *carried], test, step)[len(fibers) :]
 
 
-def _any_children(m: Machine, tier: Tier, parent: Run) -> Run:
+def _any_children(m: Machine, level: PlainLevel, parent: Run) -> Run:
     exists = parent.start < parent.stop
-    return Run(*m.branch(exists, partial(_children, m, tier, parent), lambda: parent))
+    return Run(*m.branch(exists, partial(_children, m, level, parent), lambda: parent))

@@ -93,15 +93,16 @@ def to_dimensions(map: Sequence[Variable], coordinates: Sequence[Any]) -> list[A
     indices: dict[int, Any] = {}
     for variable, coordinate in zip(map, coordinates, strict=True):
         (dimension,) = dimensions_of(variable)
-        indices[dimension] = indices.get(dimension, 0) + coordinate * getattr(
-            variable, "divisor", 1
-        )
+        step = variable.divisor if isinstance(variable, Digit) else 1
+        indices[dimension] = indices.get(dimension, 0) + coordinate * step
     return [indices[dimension] for dimension in sorted(indices)]
 
 
 def _width(level: Level, size: int) -> int:
     """The children of each parent, in a level without positions."""
-    return level.n if isinstance(level, Structured) else size if level.full else 1
+    if isinstance(level, Structured):
+        return level.n
+    return size if level.full else 1
 
 
 def _columns(level: Level) -> int:
@@ -130,7 +131,7 @@ def empty(format: Format, element: Element, shape: tuple[int, ...]) -> Result:
     return values.recode(Storage(type, shape, arrays, zeros, counts[1:]), element)
 
 
-# Out
+# From storage to MLIR's buffers
 
 
 def _values(tensor: Result, format: Format) -> Array:
@@ -215,11 +216,11 @@ def _column(format: Format, listed: Sequence[Field], number: int, name: str) -> 
 
 @remembered
 def query(tensor: Result, format: Format, level: int, name: str, dtype: Any) -> Array:
-    """A read-only array for a memref. The name `buffer` means all of a COO's coordinates."""
+    """A read-only array for a memref. `name` is that of the operation that asks for it."""
     listed = fields(tensor, format)
     if name == "values":
         array = np.ascontiguousarray(listed[-1].array)  # Equal values may be stored once.
-    elif name == "buffer":
+    elif name == "coordinates_buffer":
         head = next(n for n, level in enumerate(format.levels) if level.nonunique)
         columns = [query(tensor, format, n, "coordinates", dtype) for n in range(head, level)]
         array = np.stack(columns, -1).reshape(*columns[0].shape[:-1], -1)
@@ -248,7 +249,7 @@ def _shown_positions(level: Level, positions: Array) -> Array:
     return np.concatenate([positions, positions.max(-1, keepdims=True, initial=0)], -1)
 
 
-# In
+# From MLIR's buffers to storage
 
 
 def assemble(
@@ -283,20 +284,23 @@ def _joined(format: Format, shape: tuple[int, ...], arrays: Sequence[Array]) -> 
     for number, array in enumerate(arrays):
         parts = [cut[number] for cut in cuts]
         if number < len(owners) and owners[number][1] == "positions":
-            shared = not isinstance(owners[number][0], LooseCompressed)  # An end is a start.
-            starts = np.cumsum([0, *(int(part.max(initial=0)) for part in parts)])
-            moved = (
-                part[shared:].astype(INDEX) + n for part, n in zip(parts, starts, strict=False)
-            )
-            parts = [np.zeros(int(shared), INDEX), *moved]
+            parts = _continued(parts, isinstance(owners[number][0], LooseCompressed))
         joined.append(np.concatenate(parts) if parts else array.ravel())
     return joined
 
 
-# For loops
+def _continued(batches: Sequence[Array], loose: bool) -> list[Array]:
+    """The positions of each batch, counted on from where those of the one before end."""
+    starts = np.cumsum([0, *(int(positions.max(initial=0)) for positions in batches)])
+    moved = [positions.astype(INDEX) + n for positions, n in zip(batches, starts, strict=False)]
+    # In a compressed level, the end of one batch is also the start of the next.
+    return moved if loose else [np.zeros(1, INDEX), *(positions[1:] for positions in moved)]
 
 
-class Tier(NamedTuple):
+# Levels for loops to walk
+
+
+class PlainLevel(NamedTuple):
     """A level as plain arrays. Without `starts` and `stops`, each parent has `width` children.
     Without `coordinates`, those count from zero."""
 
@@ -308,7 +312,7 @@ class Tier(NamedTuple):
 
 
 class Tree(NamedTuple):
-    tiers: tuple[Tier, ...]
+    levels: tuple[PlainLevel, ...]
     values: Array
 
 
@@ -319,14 +323,14 @@ def tree(tensor: Result, format: Format) -> Tree:
         levels = tuple(Dense() if level.full else Compressed() for level in format.levels)
         format = Format(Layout(levels, format.map))
         tensor = dispatch.run(operations.copy, [tensor], format, False)
-    listed, tiers = _whole(tensor, format), []
-    for number, (level, size) in enumerate(
-        zip(format.levels, format.sizes(tensor.shape), strict=True)
-    ):
+    listed, sizes, plain = _whole(tensor, format), format.sizes(tensor.shape), []
+    for number, (level, size) in enumerate(zip(format.levels, sizes, strict=True)):
         starts = stops = _column(format, listed, number, "positions")
         if starts is not None:
             loose = isinstance(level, LooseCompressed)
             starts, stops = (starts[::2], starts[1::2]) if loose else (starts[:-1], starts[1:])
         coordinates = _column(format, listed, number, "coordinates")
-        tiers.append(Tier(_width(level, size), starts, stops, coordinates, not level.nonunique))
-    return Tree(tuple(tiers), listed[-1].array)
+        plain.append(
+            PlainLevel(_width(level, size), starts, stops, coordinates, not level.nonunique)
+        )
+    return Tree(tuple(plain), listed[-1].array)

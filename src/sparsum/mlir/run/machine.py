@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import SymbolTable
 
 from sparsum.errors import ArgumentError, MlirError, SparsumError
-from sparsum.mlir.run.attributes import shape_of
+from sparsum.mlir.run.attributes import setting, shape_of
 from sparsum.mlir.run.drafts import Draft, Use, uses_of
 from sparsum.mlir.syntax import error_at
 from sparsum.scalar.dtypes import Array
@@ -22,6 +22,8 @@ from sparsum.scalar.dtypes import Array
 Value: TypeAlias = Any
 Values: TypeAlias = Sequence[Value]
 Frame: TypeAlias = dict[SSAValue, Value]
+# What a view takes of one dimension: an offset, a size and a step, or else one index.
+Pick: TypeAlias = tuple[Value, Value, Value] | Value
 Handler: TypeAlias = Callable[..., Value]
 Test: TypeAlias = Callable[[Values], tuple[Value, Values]]
 H = TypeVar("H", bound=Handler)
@@ -87,9 +89,8 @@ class Program:
 
 def _steps(block: Block) -> list[Step]:
     for op in block.ops:
-        if any(
-            isinstance(t, VectorType) and t.element_count() > _MOST_LANES for t in op.result_types
-        ):
+        vectors = (type for type in op.result_types if isinstance(type, VectorType))
+        if any(vector.element_count() > _MOST_LANES for vector in vectors):
             raise error_at(op, f"a vector can have at most {_MOST_LANES:,} lanes")
     return [Step(op, *handler_of(op), tuple(uses_of(op))) for op in block.ops]
 
@@ -116,6 +117,10 @@ def symbol(op: Operation, name: str) -> Operation:
     if (found := SymbolTable.lookup_symbol(op, name)) is None:
         raise ArgumentError(f"@{name} is not defined")
     return found
+
+
+def callee_of(call: Operation) -> Operation:
+    return symbol(call, setting(call, "callee"))
 
 
 class Machine(ABC):
@@ -157,9 +162,8 @@ class Machine(ABC):
             raise located(op, error) from error
         if not op.results:
             return outcome
-        self.frame.update(
-            zip(op.results, outcome if type(outcome) is list else [outcome], strict=True)
-        )
+        results = outcome if type(outcome) is list else [outcome]
+        self.frame.update(zip(op.results, results, strict=True))
         return None
 
     def operand(self, value: SSAValue, use: Use = Use.SHARES, last: bool = False) -> Value:
@@ -209,6 +213,10 @@ class Machine(ABC):
         """`handler(machine, op, *args)` for a loop, which is compiled if that is worth it.
         `trips` is how often its body runs, or None."""
 
+    def provided(self, condition: Value, compute: Callable[[], Value], otherwise: Value) -> Value:
+        """As `branch`, for one value."""
+        return self.branch(condition, lambda: [compute()], lambda: [otherwise])[0]
+
     def nest(
         self,
         sizes: Values,
@@ -219,7 +227,10 @@ class Machine(ABC):
         """As `count`, for each point of a box."""
         if len(outer) == len(sizes):
             return body(outer, carried)
-        inner = lambda n, carried: self.nest(sizes, carried, body, (*outer, n))  # noqa: E731
+
+        def inner(n: Value, carried: Values) -> Values:
+            return self.nest(sizes, carried, body, (*outer, n))
+
         return self.count(0, sizes[len(outer)], carried, inner)
 
     # Scalars
@@ -257,8 +268,8 @@ class Machine(ABC):
     def write(self, buffer: Value, indices: Values, value: Value) -> None: ...
 
     @abstractmethod
-    def window(self, buffer: Value, picks: Sequence[tuple[Value, Value, Value] | Value]) -> Value:
-        """A view. Each axis has an index, or an offset, a size and a step, which are in range."""
+    def window(self, buffer: Value, picks: Sequence[Pick]) -> Value:
+        """A view, whose `picks` are known to be in range."""
 
     @abstractmethod
     def snapshot(self, buffer: Value) -> Value:

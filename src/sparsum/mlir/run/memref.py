@@ -93,14 +93,9 @@ def _reinterpret(m: Machine, op: Operation, buffer: Array, *dynamic: Value) -> A
     lists = mixed(op, dynamic, "static_offsets", "static_sizes", "static_strides")
     (offset,), sizes, strides = ([int(number) for number in numbers] for numbers in lists)
     root, _ = allocation_of(buffer)
+    start, steps = offset * root.itemsize, [stride * root.itemsize for stride in strides]
     try:
-        view: Array = np.ndarray(
-            sizes,
-            root.dtype,
-            root.data,
-            offset * root.itemsize,
-            [n * root.itemsize for n in strides],
-        )
+        view: Array = np.ndarray(sizes, root.dtype, root.data, start, steps)
     except (ValueError, TypeError, OverflowError, BufferError):
         raise ShapeError("the new offset, sizes and strides leave the allocation") from None
     view.flags.writeable = buffer.flags.writeable

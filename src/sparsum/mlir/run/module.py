@@ -86,7 +86,9 @@ class Function:
 
     def __call__(self, *args: Any) -> Any:
         results = self._call(args)
-        return results[0] if len(results) == 1 else tuple(results) or None
+        if not results:
+            return None
+        return results[0] if len(results) == 1 else tuple(results)
 
     @cached_property
     def _call(self) -> Callable[[Values], Values]:
@@ -107,22 +109,22 @@ class Function:
         return [arg if writes else _apart(arg, written) for arg, writes in given]
 
     def _run(self, given: Values) -> Values:
-        lent = [
-            a for arg in given if getattr(arg, "lent", False) for a in (*arg.arrays, arg.values)
-        ]
+        """No tensor that it gives shares memory with a borrowed matrix, or with another result."""
+        borrowed = (arg for arg in given if getattr(arg, "lent", False))
+        in_use = [array for arg in borrowed for array in (*arg.arrays, arg.values)]
         results, returned = Host(self._program).enter(self._op, given), []
         for result, type in zip(results, self._type.outputs.data, strict=True):
-            returned.append(result if is_memref(type) else _result(_apart(result, lent), type))
-            lent += [result] * isinstance(result, np.ndarray)
+            returned.append(result if is_memref(type) else _result(_apart(result, in_use), type))
+            if isinstance(result, np.ndarray):
+                in_use.append(result)
         return returned
 
     def _argument(self, number: int, arg: Any, type: Attribute) -> Value:
         try:
             return _argument(arg, type)
         except SparsumError as error:
-            raise error.__class__(
-                f"argument {number + 1} of @{self.name} is a {type}: {error}"
-            ) from None
+            message = f"argument {number + 1} of @{self.name} is a {type}: {error}"
+            raise error.__class__(message) from None
 
     def __repr__(self) -> str:
         return f"@{self.name} : {self._type}"
@@ -135,10 +137,9 @@ def _argument(arg: Any, type: Attribute) -> Value:
         if not isinstance(arg, np.ndarray) or readable(arg) is not arg:
             raise UnsupportedTypeError("it takes a NumPy array, which it may write to")
         return _checked(arg, type)
-    plain = isinstance(arg, int | float | complex | list | tuple) and not isinstance(
-        arg, np.generic
-    )
-    data = _checked(_numbers(arg, type) if plain else data_of(arg), type)
+    # NumPy's float64 and complex128 derive from Python's numbers, but have a type of their own.
+    untyped = isinstance(arg, int | float | complex | list | tuple) and not hasattr(arg, "dtype")
+    data = _checked(_numbers(arg, type) if untyped else data_of(arg), type)
     format = format_of(type)
     if format is not None and not format.is_dense:
         if isinstance(data, Storage) and sparse.is_stored_as(data, format):
@@ -159,7 +160,7 @@ def _numbers(arg: Any, type: Attribute) -> Array:
     if array.size and array.dtype.kind in "iu" and computed.kind in "biu":
         width = scalars.width_of(item_of(type))
         for extreme in (int(array.min()), int(array.max())):
-            if not -(1 << width - 1) <= extreme < 1 << width:
+            if not -(2 ** (width - 1)) <= extreme < 2**width:
                 raise ScalarOverflowError(f"{extreme} does not fit in {width} bits")
     elif array.size and not np.can_cast(array.dtype, computed, "same_kind"):
         raise UnsupportedTypeError(f"it cannot hold numbers of the type {array.dtype}")

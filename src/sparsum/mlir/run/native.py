@@ -35,7 +35,8 @@ class NativeLoop:
         self._parameters, self._prologue = Parameters(), list[st.Stmt]()
         self._inputs: list[tuple[Fetch, Hashable]] = []
         self._tracer = tracer = Tracer(host, self._bring)
-        tracer.op, types = op, dict(enumerate(op.operand_types))
+        tracer.op = op
+        types = dict(enumerate(op.operand_types))  # The loop of `tensor.pad` takes more than these.
         with ir.trace() as body:
             operands = [self._bring(_operand(n), types.get(n)) for n in range(len(args))]
             results = handler(tracer, op, *operands)
@@ -81,7 +82,8 @@ class NativeLoop:
                 traced = self._tracer.vector(type, partial(self._tracer.read, traced))
             elif isinstance(traced, Memory):
                 traced.fetch = fetch
-                traced.writable &= type is None or not is_tensor(type)
+                if type is not None and is_tensor(type):
+                    traced.writable = False
         self._prologue += prologue
         return traced
 

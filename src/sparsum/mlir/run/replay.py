@@ -10,8 +10,8 @@ from sparsum.eager.operands import signature
 from sparsum.lazy import tape
 from sparsum.mlir import scalars
 from sparsum.mlir.kernels.indexing import Structured
-from sparsum.mlir.run.attributes import is_memref, is_tensor, setting
-from sparsum.mlir.run.machine import FAULTS, Values, symbol
+from sparsum.mlir.run.attributes import is_memref, is_tensor
+from sparsum.mlir.run.machine import FAULTS, Values, callee_of
 
 _REMEMBERED = 256
 
@@ -30,7 +30,7 @@ _PLUMBING = {
 def can_replay(function: Operation, callers: tuple[Operation, ...] = ()) -> bool:
     def is_plain(op: Operation) -> bool:
         if op.name == "func.call":
-            return can_replay(symbol(op, setting(op, "callee")), (*callers, function))
+            return can_replay(callee_of(op), (*callers, function))
         return op.name in _PLUMBING or isinstance(op, Structured) or scalars.knows(op)
 
     blocks = function.regions[0].blocks

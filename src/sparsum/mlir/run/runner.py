@@ -70,7 +70,8 @@ def _element(value: Any, dtype: np.dtype[Any]) -> str:
 def _rows(items: Any, dtype: np.dtype[Any], depth: int = 1) -> str:
     if not isinstance(items, list):
         return _element(items, dtype)
-    between = ", " + "\n" * bool(items and isinstance(items[0], list)) + " " * depth
+    has_rows = items and isinstance(items[0], list)
+    between = (", \n" if has_rows else ", ") + " " * depth
     return f"[{between.join(_rows(item, dtype, depth + 1) for item in items)}]"
 
 
@@ -117,21 +118,16 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "rtrand": (lambda source, most: source.up_to(int(most) % 2**64), Generator, np.integer),
     "rtdrand": (lambda _: None, Generator),
     "shuffle": (lambda array, source: source.shuffle(array), np.ndarray, Generator),
-    "stdSort(I64|F32|F64)": (
-        lambda n, array: host.writable(array)[:n].sort(),
-        np.integer,
-        np.ndarray,
-    ),
+    "stdSort(I64|F32|F64)": (lambda n, a: host.writable(a)[:n].sort(), np.integer, np.ndarray),
 }
-_UNKNOWN: tuple[Any, ...] = (None,)
 
 
 def call(op: Operation, args: Values) -> Values:
     name = setting(op, "callee")
     found = (row for pattern, row in _FUNCTIONS.items() if re.fullmatch(pattern, name))
-    function, *classes = next(found, _UNKNOWN)
-    if function is None:
+    if (row := next(found, None)) is None:
         raise ArgumentError(f"@{name} has no body, and is not one of the runner's functions")
+    function, *classes = row
     # A tensor is passed as the buffer that it would have.
     args = [
         copy(a) if is_tensor(t) and isinstance(a, np.ndarray) else a
@@ -139,7 +135,7 @@ def call(op: Operation, args: Values) -> Values:
     ]
     fits = len(args) == len(classes) and all(map(isinstance, args, classes))
     result = function(*args) if fits else None
-    if not fits or len(op.results) != (result is not None):
+    if not fits or len(op.results) != (0 if result is None else 1):
         raise ArgumentError(f"@{name} is declared with other types than the runner's function has")
     if isinstance(result, int | float):
         return [np.asarray(result).astype(dtype_of(op.result_types[0]))[()]]

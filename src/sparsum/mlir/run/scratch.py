@@ -29,7 +29,12 @@ def _push_back(
             capacity *= 2
         buffer = m.allocate(op.result_types[0], [capacity])
         buffer[: len(old)] = old
-    m.count(size, end, (), lambda at, _: m.write(buffer, [at], value) or ())
+
+    def push(at: Value, nothing: Values) -> Values:
+        m.write(buffer, [at], value)
+        return nothing
+
+    m.count(size, end, (), push)
     return [buffer, end]
 
 

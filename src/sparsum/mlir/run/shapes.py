@@ -14,9 +14,7 @@ from sparsum.mlir.run.attributes import (
     setting,
     shape_of,
 )
-from sparsum.mlir.run.machine import Machine, Value, Values, handles
-
-Pick = tuple[Value, Value, Value] | Value
+from sparsum.mlir.run.machine import Machine, Pick, Value, Values, handles
 
 
 def sizes_of(value: Value, type: Attribute) -> Values:
@@ -58,9 +56,12 @@ def picks(m: Machine, op: Operation, whole: Values, dynamic: Values, part: Attri
     stated = setting(op, "static_sizes")
     for axis, (offset, size, step) in enumerate(zip(offsets, sizes, steps, strict=True)):
         m.require(_fits(m, whole[axis], offset, size, step), f"the slice leaves dimension {axis}")
-        keeps = len(kept) == len(stated) - axis or stated[axis] != 1 or kept[:1] == [1]
-        chosen.append((offset, size, step) if keeps else offset)
-        kept = kept[keeps:]
+        can_drop = stated[axis] == 1 and len(kept) != len(stated) - axis
+        if can_drop and kept[:1] != [1]:
+            chosen.append(offset)
+        else:
+            chosen.append((offset, size, step))
+            kept = kept[1:]
     return chosen
 
 
@@ -83,10 +84,9 @@ def reshaped(op: Operation, shape: tuple[int, ...], dynamic: Values) -> tuple[in
     else:
         sizes = dynamic[0] if groups is None else mixed(op, dynamic, "static_output_shape")[0]
         new = list(map(int, sizes))
-    parts = (
-        [new] if groups is None else [[new[axis] for axis in g if axis < len(new)] for g in groups]
-    )
-    matches = not op.name.endswith("expand_shape") or tuple(map(math.prod, parts)) == shape
+    matches = True
+    if op.name.endswith("expand_shape"):
+        matches = shape == tuple(math.prod(new[axis] for axis in group) for group in groups)
     fits = admits(type, (*new, *lanes)) and all(0 <= size < 2**63 for size in new)
     if not (matches and fits and math.prod(new) == math.prod(shape)):
         raise ShapeError(f"shape {shape} cannot become {tuple(new)}, of the type {type}")

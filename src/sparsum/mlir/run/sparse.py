@@ -1,41 +1,35 @@
-"""The operations of sparse_tensor that make, convert and take apart whole tensors."""
+"""The operations of sparse_tensor that make and convert whole tensors."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType, f64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from sparsum import files
 from sparsum.eager import conversions, dispatch, importing, operations, values
 from sparsum.eager.buffers import read_only
 from sparsum.eager.entries import Entries, joined, reshaped
-from sparsum.errors import ArgumentError, FileError, FormatError, ShapeError
+from sparsum.errors import ArgumentError, ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
-from sparsum.lazy import indexing, tape
-from sparsum.lazy.base import Leaf
-from sparsum.mlir import levels, types
-from sparsum.mlir.run import entries, host, layout, shapes
+from sparsum.lazy import tape
+from sparsum.mlir import types
+from sparsum.mlir.run import entries, layout
 from sparsum.mlir.run.attributes import (
-    DYNAMIC,
     admits,
     attribute,
     dtype_of,
     element_of,
     format_of,
-    is_tensor,
-    setting,
     shape_of,
 )
 from sparsum.mlir.run.drafts import copy
-from sparsum.mlir.run.machine import Machine, Value, Values, handles
-from sparsum.mlir.syntax import remark_at
+from sparsum.mlir.run.machine import Machine, handles
+from sparsum.mlir.syntax.declare import constant_of
 from sparsum.mlir.syntax.elements import SparseElements
 from sparsum.runtime.calls import Result
-from sparsum.scalar.dtypes import INDEX, Array
+from sparsum.scalar.dtypes import Array
 
 
 def encoded_format(type: Attribute) -> Format:
@@ -79,9 +73,10 @@ def from_entries(given: Entries, type: Attribute) -> Result:
 
 def listing_of(value: SSAValue) -> Operation | None:
     """The operation that defines `value` as a `sparse<>` constant, if one does."""
-    if not isinstance(op := value.owner, Operation) or op.name != "arith.constant":
-        return None
-    return op if isinstance(attribute(op, "value"), SparseElements) else None
+    op = value.owner
+    return (
+        op if isinstance(op, Operation) and isinstance(constant_of(value), SparseElements) else None
+    )
 
 
 def listed(constant: Operation, order: Sequence[int]) -> tuple[Array, Array]:
@@ -97,20 +92,20 @@ def _from_listing(constant: Operation, type: Attribute) -> Result:
     return from_entries(Entries([*coordinates], given, shape_of(constant.result_types[0])), type)
 
 
-def constant(op: Operation) -> Result:
-    (result,) = op.results
-    if listing_of(result) is None:
-        return as_type(read_only(types.array_of(attribute(op, "value"))), None, result.type)
-    if format_of(result.type) is not None:
-        return _from_listing(op, result.type)
-    if all(_reads_only_entries(use.operation, use.index) for use in result.uses):
-        # It may be far too large to write out, and only its shape will be read.
-        return Listing(shape_of(result.type))  # type: ignore[return-value]
-    return read_only(types.array_of(attribute(op, "value")))
+class _ShapeOnly(NamedTuple):
+    """Stands for a constant whose readers go to its text, since it may be too large to store."""
 
-
-class Listing(NamedTuple):
     shape: tuple[int, ...]
+
+
+def constant(op: Operation) -> Result | _ShapeOnly:
+    (result,) = op.results
+    if listing_of(result) is not None:
+        if format_of(result.type) is not None:
+            return _from_listing(op, result.type)
+        if all(_reads_only_entries(use.operation, use.index) for use in result.uses):
+            return _ShapeOnly(shape_of(result.type))
+    return as_type(read_only(types.array_of(attribute(op, "value"))), None, result.type)
 
 
 def _reads_only_entries(op: Operation, operand: int) -> bool:
@@ -148,59 +143,6 @@ def in_shape(tensor: Storage, shape: tuple[int, ...], type: Attribute) -> Result
     return from_entries(reshaped(Entries.of(tensor), shape), type)
 
 
-class Slice(Storage):
-    """A copy of part of a tensor, with the offset and the step of each dimension."""
-
-    origin: Sequence[tuple[int, int]]
-
-
-def sliced(tensor: Result, picks: Sequence[Any], old: Attribute, new: Attribute) -> Result:
-    key = tuple(host.as_slice(*pick) if isinstance(pick, tuple) else int(pick) for pick in picks)
-    if not isinstance(tensor, Storage):
-        part = as_type(copy(tensor[(*key, ...)]), old, new)
-    else:
-        format = format_of(new) or operations.DENSE
-        content = indexing.subscript(Leaf(tensor), key).compute(format)
-        part = conversions.convert(content, format, element_of(new))
-    if isinstance(part, Storage):
-        part = Slice(part.type, part.shape, part.arrays, part.values, part.counts)
-        before = getattr(tensor, "origin", [(0, 1)] * tensor.ndim)
-        kept = (pair for pair in zip(picks, before, strict=True) if isinstance(pair[0], tuple))
-        part.origin = [(start + p[0] * step, p[2] * step) for p, (start, step) in kept]
-    return part
-
-
-def patched(tensor: Result, part: Result, picks: Sequence[Any], type: Attribute) -> Result:
-    """`tensor` with the entries of `part` in place of all its own in a slice."""
-    rows, listed, shape = Entries.of(tensor)
-    if part.ndim:
-        own, given, _ = entries.of(part, range(part.ndim), keep_zeros=isinstance(part, Storage))
-    else:
-        own, given = [], part[part != 0]  # type: ignore[index]
-    rest, outside, moved = iter(own), np.zeros(len(listed), bool), []
-    for row, pick in zip(rows, picks, strict=True):
-        offset, size, step = map(np.int64, pick if isinstance(pick, tuple) else (pick, 1, 1))
-        number, between = np.divmod(row.astype(INDEX) - offset, step or 1)
-        outside |= (between != 0) | (number < 0) | (number >= size)
-        within = (
-            next(rest).astype(INDEX) if isinstance(pick, tuple) else np.zeros_like(given, INDEX)
-        )
-        moved.append(offset + step * within)
-    pairs = zip([*rows, listed], [*moved, given], strict=True)
-    *coordinates, listed = (np.append(old[outside].astype(new.dtype), new) for old, new in pairs)
-    return from_entries(Entries(coordinates, listed, shape), type)
-
-
-@handles("sparse_tensor.slice.offset", "sparse_tensor.slice.stride", traceable=True)
-def _slice_part(m: Machine, op: Operation, tensor: Value) -> Value:
-    def part(tensor: Result) -> np.int64:
-        if not isinstance(tensor, Slice):
-            raise ArgumentError("only a sparse slice made by tensor.extract_slice knows its place")
-        return np.int64(tensor.origin[setting(op, "dim")][op.name.endswith("stride")])
-
-    return m.derive(tensor, part)
-
-
 @handles("sparse_tensor.reinterpret_map")
 def _reinterpret(m: Machine, op: Operation, tensor: Result) -> Result:
     old, new = map(encoded_format, (*op.operand_types, *op.result_types))
@@ -214,104 +156,3 @@ def _reinterpret(m: Machine, op: Operation, tensor: Result) -> Result:
         return Storage(type, shape, tensor.arrays, tensor.values, tensor.counts)
     arrays = [field.array for field in layout.fields(tensor, old)]
     return layout.assemble(new, element_of(op.result_types[0]), shape, arrays)
-
-
-# Buffers
-
-
-@handles("sparse_tensor.assemble")
-def _assemble(m: Machine, op: Operation, *buffers: Array) -> Result:
-    (type,) = op.result_types
-    if DYNAMIC in (shape := shape_of(type)):
-        raise ShapeError("the buffers do not say what the dynamic sizes are")
-    format = encoded_format(type)
-    assemble = levels.assemble if levels.has_custom(format) else layout.assemble
-    return assemble(format, element_of(type), shape, buffers)
-
-
-@handles("sparse_tensor.disassemble")
-def _disassemble(m: Machine, op: Operation, tensor: Result, *outs: Array) -> Values:
-    format = encoded_format(op.operand_types[0])
-    filled, lengths = [], []
-    for field, out, type in zip(
-        layout.fields(tensor, format), outs, op.result_types[len(outs) :], strict=True
-    ):
-        *batches, length = field.array.shape
-        if out.shape[: len(batches)] != tuple(batches) or out.size < field.array.size:
-            raise ShapeError(f"a buffer of shape {out.shape} cannot hold {length} {field.name}")
-        largest = field.array.max(initial=0) if field.name != "values" else 0
-        if int(largest) >> 8 * out.itemsize:
-            raise FormatError(f"{largest}, among the {field.name}, does not fit its buffer's type")
-        filled.append(buffer := copy(out))
-        if length:
-            buffer.reshape(*batches, -1)[..., :length] = field.array
-        count = m.convert(length, type)
-        lengths.append(np.asarray(count) if is_tensor(type) else count)
-    return [*filled, *lengths]
-
-
-_QUERIES = {name: name for name in ("positions", "coordinates", "values")} | {
-    "coordinates_buffer": "buffer"
-}
-
-
-@handles(*(f"sparse_tensor.{name}" for name in _QUERIES), traceable=True)
-def _buffer(m: Machine, op: Operation, tensor: Value) -> Value:
-    format, name = m.program.note(encoded_format, op.operand_types[0]), _QUERIES[op.name[14:]]
-    options = format, setting(op, "level", len(format.levels)), name, dtype_of(op.result_types[0])
-    return m.derive(tensor, lambda data: layout.query(data, *options))
-
-
-@handles("sparse_tensor.number_of_entries", traceable=True)
-def _number_of_entries(m: Machine, op: Operation, tensor: Value) -> Value:
-    format = encoded_format(op.operand_types[0])
-    return m.derive(tensor, lambda data: np.int64(layout.fields(data, format)[-1].array.shape[-1]))
-
-
-@handles("sparse_tensor.lvl", traceable=True)
-def _level_size(m: Machine, op: Operation, tensor: Value, level: Value) -> Value:
-    return shapes.choose(m, encoded_format(op.operand_types[0]).sizes(tensor.shape), level, "level")
-
-
-@handles("sparse_tensor.crd_translate", traceable=True)
-def _translate(m: Machine, op: Operation, *coordinates: Value) -> Values:
-    encoding = attribute(op, "encoder")
-    map = encoded_format(TensorType(f64, [DYNAMIC] * encoding.data.rank, encoding)).map
-    forward = "dim_to_lvl" in str(attribute(op, "direction"))
-    return (layout.to_levels if forward else layout.to_dimensions)(map, coordinates)
-
-
-@handles("sparse_tensor.has_runtime_library", traceable=True)
-def _has_runtime_library(m: Machine, op: Operation) -> Value:
-    return m.convert(False, op.result_types[0])
-
-
-# Files
-
-
-def _path(pointer: object) -> str:
-    if not isinstance(pointer, str):
-        raise ArgumentError("the pointer must be a file's name, as getTensorFilename gives")
-    return pointer
-
-
-@handles("sparse_tensor.new")
-def _new(m: Machine, op: Operation, source: object) -> Result:
-    (type,), path = op.result_types, _path(source)
-    content, symmetry = files.read_as_listed(path)
-    if not admits(type, content.shape):
-        raise FileError(f"{path} has the shape {content.shape}, which does not fit {type}")
-    given = content.values if isinstance(content, files.Entries) else content
-    if given.dtype.kind == "c" != dtype_of(type).kind:
-        raise FileError(f"{path} holds complex numbers, which do not fit {type}")
-    if not isinstance(content, files.Entries):
-        return as_type(content, None, type)
-    if symmetry != "general":
-        remark_at(op, f"{path} is {symmetry}, and as in MLIR only the half that it lists is read")
-    return from_entries(Entries([*content.coords], given, content.shape), type)
-
-
-@handles("sparse_tensor.out")
-def _out(m: Machine, op: Operation, tensor: Result, target: object) -> None:
-    coordinates, listed = conversions.entries_of(tensor)
-    files.write(_path(target), files.Entries(np.stack(coordinates), listed, tensor.shape))

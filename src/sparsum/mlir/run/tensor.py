@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 from itertools import accumulate
-from operator import mul
+from operator import or_
 
 import numpy as np
 from xdsl.ir import Attribute, Operation
@@ -12,7 +12,7 @@ from sparsum.eager import conversions
 from sparsum.eager.buffers import read_only
 from sparsum.errors import ShapeError
 from sparsum.formats.storage import Storage
-from sparsum.mlir.run import drafts, host, iteration, shapes, sparse
+from sparsum.mlir.run import drafts, host, iteration, shapes, sparse, sparse_slices
 from sparsum.mlir.run.attributes import (
     attribute,
     dtype_of,
@@ -34,9 +34,8 @@ from sparsum.scalar.dtypes import Array
 def _repeated(value: Value, type: Attribute, shape: Values) -> Array:
     """A splat, which takes no memory for each element."""
     try:
-        return np.broadcast_to(
-            np.asarray(value, dtype_of(type)), (*host.sizes(shape), *lanes_of(type))
-        )
+        item = np.asarray(value, dtype_of(type))
+        return np.broadcast_to(item, (*host.sizes(shape), *lanes_of(type)))
     except ValueError as error:
         raise ShapeError(f"there can be no tensor of shape {tuple(map(int, shape))}") from error
 
@@ -119,7 +118,7 @@ def _generate(m: Machine, op: Operation, *sizes: Value) -> Value:
 def _generated(m: Machine, op: Operation, shape: Values, *skipped: Value) -> Array:
     """The elements that the region gives, outside a box of starts and stops."""
     draft = Draft(m.allocate(op.result_types[0], shape))
-    m.loop(op, _fill, [draft, *skipped], reduce(mul, shape, 1))
+    m.loop(op, _fill, [draft, *skipped], math.prod(shape))
     array: Array = draft.content
     return array
 
@@ -133,7 +132,7 @@ def _fill(m: Machine, op: Operation, draft: Draft, *skipped: Value) -> Values:
         if not skipped:
             return give()
         sides = ((n < low) | (n >= high) for n, low, high in zip(indices, *skipped, strict=True))
-        return m.branch(reduce(lambda a, b: a | b, sides, np.False_), give, tuple)
+        return m.branch(reduce(or_, sides, np.False_), give, tuple)
 
     m.nest(shapes.sizes_of(draft.content, op.result_types[0]), (), body)
     return [draft]
@@ -166,7 +165,7 @@ def _concatenate(m: Machine, op: Operation, *parts: Value) -> Value:
     if format_of(type) is None:
         memory.ensure_room(math.prod(shape) * dtype_of(type).itemsize, "a concatenation")
         return np.concatenate([conversions.dense(part, dtype_of(type)) for part in parts], axis)
-    corners = ([start * (a == axis) for a in range(len(shape))] for start in starts)
+    corners = ([start if a == axis else 0 for a in range(len(shape))] for start in starts)
     return sparse.placed(parts, [*corners], shape, type, keep_zeros=False)
 
 
@@ -178,7 +177,7 @@ def _extract_slice(m: Machine, op: Operation, source: Value, *dynamic: Value) ->
         return m.snapshot(m.window(source, picks))
     if not isinstance(m, host.Host):
         raise Untraceable
-    return sparse.sliced(source, picks, old, new)
+    return sparse_slices.sliced(source, picks, old, new)
 
 
 @handles("tensor.insert_slice")
@@ -186,7 +185,7 @@ def _insert_slice(m: Machine, op: Operation, part: Value, target: Value, *dynami
     (type,) = op.result_types
     picks = shapes.picks(m, op, target.shape, dynamic, op.operand_types[0])
     if (format := format_of(type)) is not None and not format.is_dense:
-        return sparse.patched(finished(target), part, picks, type)
+        return sparse_slices.patched(finished(target), part, picks, type)
     draft = m.own(target, type)
     assign(m.window(draft.content, picks), conversions.dense(part, part.dtype))
     return draft
@@ -204,7 +203,8 @@ def _reshape(m: Machine, op: Operation, source: Value, *dynamic: Value) -> Value
     shape = shapes.reshaped(op, source.shape, dynamic)
     if isinstance(source, Storage):
         return sparse.in_shape(source, shape, new)
-    memory.ensure_room(source.nbytes * any(source.strides), "a reshape")
+    if any(source.strides):  # A splat stays one, and needs no room.
+        memory.ensure_room(source.nbytes, "a reshape")
     return sparse.as_type(source.reshape(shape), old, new)
 
 

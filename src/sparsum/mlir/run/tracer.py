@@ -30,6 +30,7 @@ from sparsum.mlir.run.machine import (
     READ_ONLY,
     Handler,
     Machine,
+    Pick,
     Step,
     Test,
     Untraceable,
@@ -39,8 +40,11 @@ from sparsum.mlir.run.machine import (
 from sparsum.runtime.entry import CALL_BACK
 from sparsum.scalar.dtypes import INDEX, Array, DType
 
-# Limits on the code for one loop, and on each of its buffers on the stack.
-_MOST_OPERATIONS, _MOST_LANES, _MOST_LOCAL, _MOST_CALLS = 20_000, 256, 256, 16
+# Limits on the code for one loop.
+_MOST_OPERATIONS = 20_000
+_MOST_LANES = 256
+_MOST_LOCAL = 256  # The elements of each buffer on the stack.
+_MOST_CALLS = 16  # Calls are inlined, and so nest only this deep.
 
 # Gets a value from the host, given that and the loop's operands.
 Fetch: TypeAlias = Callable[[Machine, Values], Value]
@@ -108,11 +112,11 @@ class Tracer(Machine):
         self._operations = self._calls = 0
 
     def call(self, function: Operation, args: Values) -> Values:
-        if (depth := self._calls) == _MOST_CALLS:
+        if self._calls == _MOST_CALLS:
             raise Untraceable
         self._calls += 1
         results = super().call(function, args)
-        self._calls = depth
+        self._calls -= 1
         return results
 
     def lookup(self, value: SSAValue) -> Value:
@@ -230,7 +234,7 @@ class Tracer(Machine):
         else:
             buffer.words[buffer.offset(indices)] = _scalar(value)
 
-    def window(self, buffer: Value, picks: Sequence[tuple[Value, Value, Value] | Value]) -> Value:
+    def window(self, buffer: Value, picks: Sequence[Pick]) -> Value:
         picks = [*picks, *((0, size, 1) for size in buffer.shape[len(picks) :])]
         start = buffer.offset([pick[0] if isinstance(pick, tuple) else pick for pick in picks])
         kept = [(p, s) for p, s in zip(picks, buffer.strides, strict=True) if isinstance(p, tuple)]

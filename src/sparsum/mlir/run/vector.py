@@ -1,35 +1,27 @@
-"""The vector dialect. NumPy rearranges lanes alike whether they are numbers or expressions."""
+"""The vector dialect, but for its loads and stores.
+
+NumPy rearranges lanes alike whether they are numbers or expressions.
+"""
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial, reduce
-from itertools import accumulate
+from functools import reduce
 from operator import and_
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import IndexType, VectorType
-from xdsl.ir import Attribute, Block, Operation
-from xdsl.ir.affine import AffineDimExpr
+from xdsl.dialects.builtin import VectorType
+from xdsl.ir import Attribute, Operation
 
-from sparsum.eager import conversions
-from sparsum.formats.storage import Storage
-from sparsum.mlir import scalars, syntax
+from sparsum.mlir import scalars
 from sparsum.mlir.run.attributes import (
     dtype_of,
-    is_tensor,
     item_of,
-    lanes_of,
     mixed,
-    rank_of,
     setting,
     shape_of,
-    split,
 )
-from sparsum.mlir.run.drafts import Draft
-from sparsum.mlir.run.machine import Machine, Value, Values, handles, unsupported
-from sparsum.mlir.run.tensor import insert
-from sparsum.mlir.run.tracer import Outside
+from sparsum.mlir.run.machine import Machine, Value, Values, handles
 from sparsum.scalar.dtypes import Array
 
 Lane = tuple[int, ...]
@@ -152,17 +144,11 @@ def _bitcast(m: Machine, op: Operation, vector: Array) -> Array:
 # Arithmetic
 
 
-@lru_cache(4096)
-def _scalar_operation(name: str, type: Attribute, arity: int) -> Operation:
-    operands = Block(arg_types=[type] * arity).args
-    return syntax.operation(name).create(operands=operands, result_types=[type])
-
-
 def _combiner(m: Machine, op: Operation, kind: str) -> Callable[[Value, Value], Value]:
     type = item_of(op.result_types[0])
-    suffix = "i" if dtype_of(type).kind in "biu" or isinstance(type, IndexType) else "f"
-    name = f"arith.{kind}{suffix * (kind in ('add', 'mul', 'and', 'or', 'xor'))}"
-    scalar = _scalar_operation(name, type, 2)
+    if kind in ("add", "mul", "and", "or", "xor"):  # The other kinds already name a type.
+        kind += "i" if dtype_of(type).kind in "biu" else "f"
+    scalar = scalars.operation_on(type, f"arith.{kind}")
     return lambda a, b: m.compute(scalar, (a, b))[0]
 
 
@@ -172,7 +158,7 @@ def _kind(op: Operation) -> str:
 
 @handles("vector.fma", traceable=True)
 def _fma(m: Machine, op: Operation, *vectors: Array) -> Value:
-    return m.compute(_scalar_operation("math.fma", op.result_types[0], 3), vectors)[0]
+    return m.compute(scalars.operation_on(op.result_types[0], "math.fma", 3), vectors)[0]
 
 
 @handles("vector.outerproduct", traceable=True)
@@ -191,107 +177,3 @@ def _reduction(m: Machine, op: Operation, vector: Array, *initial: Value) -> Val
     rows = np.moveaxis(vector, axes, range(-len(axes), 0)).reshape((*shape_of(type), -1))
     starts = [_lanes(m, value, type) for value in initial]
     return _as(m.vector(type, lambda n: reduce(combine, [*(s[n] for s in starts), *rows[n]])), type)
-
-
-# Memory
-
-
-def _guarded(m: Machine, active: Value, access: Callable[[], Value], otherwise: Value) -> Value:
-    return m.branch(active, lambda: [access()], lambda: [otherwise])[0]
-
-
-def _shifted(indices: Values, lane: Values) -> list[Value]:
-    """The indices of a lane, which moves along the last dimensions."""
-    lane = [*[0] * (len(indices) - len(lane)), *lane[max(len(lane) - len(indices), 0) :]]
-    return [index + n for index, n in zip(indices, lane, strict=True)]
-
-
-def _spread(m: Machine, op: Operation, buffer: int, args: Values) -> tuple[Any, Values]:
-    """For a load or a store: the indices of each lane, and the operands after the indices."""
-    indices, rest = split(args, rank_of(op.operand_types[buffer]))
-    if lanes_of(op.operand_types[buffer]):
-        return lambda lane: [*indices, *lane], rest
-    if op.name in ("vector.gather", "vector.scatter"):
-        return lambda lane: _shifted(indices, [m.convert(rest[0][lane])]), rest[1:]
-    if op.name in ("vector.expandload", "vector.compressstore"):
-        ranks = list(accumulate(map(m.convert, rest[0]), initial=m.convert(0)))
-        return lambda lane: _shifted(indices, [ranks[lane[0]]]), rest
-    return lambda lane: _shifted(indices, lane), rest
-
-
-@handles("vector.load", "vector.maskedload", "vector.gather", "vector.expandload", traceable=True)
-def _load(m: Machine, op: Operation, buffer: Value, *args: Value) -> Array:
-    (type,), (place, masking) = op.result_types, _spread(m, op, 0, args)
-
-    def lane(n: Lane) -> Value:
-        load = partial(m.load, buffer, place(n), type)
-        return _guarded(m, masking[0][n], load, masking[1][n]) if masking else load()
-
-    return m.vector(type, lane)
-
-
-@handles("vector.store", traceable=True)
-def _store(m: Machine, op: Operation, vector: Array, buffer: Value, *indices: Value) -> None:
-    place, _ = _spread(m, op, 1, indices)
-    for lane in np.ndindex(*vector.shape):
-        m.store(buffer, place(lane), vector[lane])
-
-
-@handles("vector.maskedstore", "vector.scatter", "vector.compressstore", traceable=True)
-def _masked_store(m: Machine, op: Operation, buffer: Value, *args: Value) -> None:
-    if op.results:
-        raise unsupported(op)
-    place, (mask, vector) = _spread(m, op, 0, args)
-    for lane in np.ndindex(*vector.shape):
-        _guarded(m, mask[lane], partial(m.store, buffer, place(lane), vector[lane]), None)
-
-
-class _Transfer:
-    """Where each lane of a `transfer_read` or a `transfer_write` goes, and if it does."""
-
-    def __init__(self, op: Operation, shape: Values, indices: Values, masks: Values) -> None:
-        self.shape, self.indices, self.masks = shape, indices, masks
-        results = setting(op, "permutation_map").results
-        # The vector's axis for each dimension along which it runs. A mask has them in this order.
-        along = {e.position: axis for axis, e in enumerate(results) if isinstance(e, AffineDimExpr)}
-        self.axes, self.rank = dict(sorted(along.items())), len(results)
-
-    def __call__(self, lane: Lane) -> tuple[Values, Value]:
-        indices, active = list(self.indices), True
-        for dimension, axis in self.axes.items():
-            indices[dimension] = indices[dimension] + lane[axis]
-            active = active & (indices[dimension] < self.shape[dimension])
-        for mask in self.masks:
-            active = active & mask[tuple(lane[axis] for axis in self.axes.values()) or 0]
-        return [*indices, *lane[self.rank :]], active
-
-
-@handles("vector.transfer_read", traceable=True)
-def _transfer_read(m: Machine, op: Operation, source: Value, *args: Value) -> Array:
-    if isinstance(source, Storage | Outside):
-        source = m.derive(source, lambda tensor: conversions.dense(tensor, tensor.dtype))
-    (type,), (indices, (padding, *masks)) = (
-        op.result_types,
-        split(args, rank_of(op.operand_types[0])),
-    )
-    transfer = _Transfer(op, source.shape, indices, masks)
-
-    def lane(n: Lane) -> Value:
-        place, active = transfer(n)
-        pad = padding[n[transfer.rank :]] if isinstance(padding, np.ndarray) else padding
-        return _guarded(m, active, partial(m.load, source, place, type), pad)
-
-    return m.vector(type, lane)
-
-
-@handles("vector.transfer_write", traceable=True)
-def _transfer_write(
-    m: Machine, op: Operation, vector: Array, target: Value, *args: Value
-) -> Values:
-    type = op.operand_types[1]
-    draft = m.own(target, type) if is_tensor(type) else Draft(target)
-    transfer = _Transfer(op, draft.content.shape, *split(args, rank_of(type)))
-    for lane in np.ndindex(*vector.shape):
-        place, active = transfer(lane)
-        _guarded(m, active, partial(insert, m, draft, place, vector[lane]), draft)
-    return [draft] * len(op.results)

@@ -13,7 +13,6 @@ from xdsl.rewriter import Rewriter
 
 from sparsum.errors import SparsumError
 from sparsum.mlir import levels, types
-from sparsum.mlir.kernels.body import format_of
 from sparsum.mlir.kernels.indexing import Structured
 from sparsum.mlir.kernels.recipe import Recipe
 from sparsum.mlir.run.attributes import mixed
@@ -22,10 +21,11 @@ from sparsum.mlir.sparsify.tensors import (
     TensorWriter,
     Unsupported,
     check_element,
-    is_encoded,
     plain_type,
 )
 from sparsum.mlir.syntax import operation, parse, remark_at
+from sparsum.mlir.syntax.declare import constant_of
+from sparsum.mlir.types import is_encoded
 
 
 def sparsify(module: ModuleOp) -> None:
@@ -49,9 +49,7 @@ def sparsify(module: ModuleOp) -> None:
 
 def _function(op: Operation, name: str) -> tuple[str, Sequence[SSAValue]]:
     """The text of the function that does the work, and what to call it with."""
-    if any(
-        levels.has_custom(types.format_of(type)) for type in op.operand_types if is_encoded(type)
-    ):
+    if any(levels.has_custom(types.format_of(type)) for type in op.operand_types):
         raise Unsupported("MLIR has no buffers for a level that functions define")
     if isinstance(op, PadOp):
         if not _is_zero(op.region.block.ops.last.operands[0]):  # type: ignore[union-attr]
@@ -75,7 +73,7 @@ def _padding(name: str, op: PadOp) -> str:
     check_element(old)
     arguments = source, *sizes = [writer.fresh("arg", str(type)) for type in op.operand_types]
     low, high = mixed(op, [*map(writer.variable, sizes)], "static_low", "static_high")
-    shape, order = writer.shape_of(source, old), format_of(old).order
+    shape, order = writer.shape_of(source, old), types.stored_format(old).order
     listing = plain_type(old, order, coo=True)
     entries = writer.take_apart(writer.temporary(source, listing), listing, shape)
     entries = replace(entries, shape=[a + n + b for a, n, b in zip(low, shape, high, strict=True)])
@@ -108,6 +106,6 @@ def _is_zero(value: SSAValue) -> bool:
         return _is_zero(op.operands[0])
     if op.name in ("tensor.empty", "bufferization.alloc_tensor"):
         return not any(isinstance(type, TensorType) for type in op.operand_types)
-    if op.name != "arith.constant" or is_encoded(value.type):
+    if (constant := constant_of(value)) is None or is_encoded(value.type):
         return False
-    return types.is_zero_splat(types.array_of(op.properties["value"]))
+    return types.is_zero_splat(types.array_of(constant))

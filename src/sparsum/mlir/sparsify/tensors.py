@@ -22,7 +22,6 @@ from sparsum.formats.maps import deduce
 from sparsum.formats.spelling import Layout, read_levels
 from sparsum.formats.types import Arrangement, DenseType, OperandType, SparseType
 from sparsum.mlir import scalars, types
-from sparsum.mlir.kernels.body import format_of
 from sparsum.mlir.syntax.encoding import Encoding, LevelType
 from sparsum.mlir.syntax.encoding_text import EncodingAttr
 from sparsum.scalar.dtypes import UINT64, DType
@@ -70,10 +69,6 @@ def volume(shape: Sequence[ir.Expr]) -> ir.Expr:
     return math.prod(shape, start=ir.const(1))
 
 
-def is_encoded(type: Attribute) -> bool:
-    return types.encoding_of(type) is not None
-
-
 def dense_type(dtype: DType, order: Sequence[int]) -> DenseType:
     return DenseType(dtype, len(order), order[-1] if order else None)
 
@@ -95,14 +90,14 @@ def _is_interleaved(encoding: Encoding, number: int) -> bool:
 
 
 def _can_assemble(type: TensorType) -> bool:
-    levels = {str(level) for level in format_of(type).for_rank(len(type.shape)).levels}
+    levels = {str(level) for level in types.stored_format(type).for_rank(len(type.shape)).levels}
     return type.has_static_shape() and "compressed" in levels and levels <= _WRITTEN
 
 
 def written_format(type: TensorType) -> Format:
     """The format in which kernels write a result. If `assemble` cannot take the result's own, as
     when its shape is dynamic, that is a list of entries to insert."""
-    if (format := format_of(type)).is_dense:
+    if (format := types.stored_format(type)).is_dense:
         return DENSE
     listed = Layout(Format("coo").for_rank(len(format.levels)).levels, format.map)
     return format if _can_assemble(type) else Format(listed, pos_width=64, crd_width=64)
@@ -111,14 +106,11 @@ def written_format(type: TensorType) -> Format:
 def plain_type(type: TensorType, order: Sequence[int], coo: bool = False) -> TensorType:
     """The type with a compressed level for each dimension in this order, or else in COO."""
     map = AffineMap(len(order), 0, tuple(AffineDimExpr(axis) for axis in order))
-    levels = tuple(
-        LevelType(
-            "singleton" if coo and number else "compressed",
-            properties=("nonunique",) * (coo and number + 1 < len(order)),
-        )
-        for number in range(len(order))
-    )
-    return TensorType(type.element_type, type.shape, EncodingAttr(Encoding(map, levels)))
+    levels = [LevelType("compressed")] * len(order)
+    if coo:
+        *upper, last = [levels[0], *[LevelType("singleton")] * (len(order) - 1)]
+        levels = [*(level.having("nonunique") for level in upper), last]
+    return TensorType(type.element_type, type.shape, EncodingAttr(Encoding(map, tuple(levels))))
 
 
 def _index_type(encoding: Encoding, array: str) -> str:
@@ -163,11 +155,12 @@ class TensorWriter(Writer):
         """Between a type of MLIR's and the one that kernels hold it in."""
         if "index" in (value.type, type) or value.type == type:
             return self.retyped(value, type)
-        widens = _bits(type) > _bits(value.type)
-        if type.startswith("i"):
-            name = "trunci" if not widens else "extui" if value.type == "i1" else "extsi"
+        if _bits(type) <= _bits(value.type):
+            name = "trunci" if type.startswith("i") else "truncf"
+        elif type.startswith("i"):
+            name = "extui" if value.type == "i1" else "extsi"
         else:
-            name = "extf" if widens else "truncf"
+            name = "extf"
         return self.cast(f"arith.{name}", value, type)
 
     def temporary(self, tensor: Register, type: TensorType) -> Register:
@@ -191,10 +184,8 @@ class TensorWriter(Writer):
         """A new, contiguous memref of another element type."""
         zero, one, type = self.value(ir.const(0)), self.value(ir.const(1)), f"memref<?x{element}>"
         count = self.write("index", f"memref.dim {source}, {zero} : {source.type}")
-        copy, n = (
-            self.write(type, f"memref.alloc({count}) : {type}", "copy"),
-            self.fresh("n", "index"),
-        )
+        copy = self.write(type, f"memref.alloc({count}) : {type}", "copy")
+        n = self.fresh("n", "index")
         self.line(f"scf.for {n} = {zero} to {count} step {one} {{")
         with self.region():
             item = self.recast(self._item(source, n), element)
@@ -230,7 +221,7 @@ class TensorWriter(Writer):
         return Buffers(type, [ir.const(len(values))] * type.ndim, memref, range(type.ndim))
 
     def take_apart(self, tensor: Register, type: TensorType, shape: Sequence[ir.Expr]) -> Buffers:
-        format, dtype = format_of(type).for_rank(len(shape)), scalars.dtype_of(type)
+        format, dtype = types.stored_format(type).for_rank(len(shape)), scalars.dtype_of(type)
         flat, encoding = f"memref<?x{type.element_type}>", types.encoding_of(type)
         if encoding is None:
             whole = tensor.type.replace("tensor", "memref", 1)
@@ -259,7 +250,7 @@ class TensorWriter(Writer):
             level, own = type.format.levels[number], {}
             for name, holds in level.arrays().items():
                 strided = name == "coordinates" and _is_interleaved(encoding, number)
-                memref = f"memref<?x{_index_type(encoding, name)}{_STRIDED * strided}>"
+                memref = f"memref<?x{_index_type(encoding, name)}{_STRIDED if strided else ''}>"
                 asked = f"sparse_tensor.{name} {tensor} {{level = {number} : index}}"
                 array = self.write(memref, f"{asked} : {tensor.type} to {memref}", name)
                 arrays.append(self.readable(array, type.index_type(holds)))
@@ -275,9 +266,8 @@ class TensorWriter(Writer):
         if encoding is not None and not _can_assemble(type):
             if isinstance(made.type, SparseType):
                 return self.inserted(made, type)
-            return self.converted_to(
-                self.put_together(made, TensorType(type.element_type, type.shape)), type
-            )
+            plain = self.put_together(made, TensorType(type.element_type, type.shape))
+            return self.converted_to(plain, type)
         values = self._handed_on(made.values, str(type.element_type))
         if encoding is None:
             whole = str(type).replace("tensor", "memref", 1)

@@ -92,14 +92,17 @@ def _factor(expression: AffineExpr) -> str:
     return f"({text})" if isinstance(expression, AffineBinaryOpExpr) else text
 
 
-def variables(prefix: str, count: int) -> str:
+def _variables(prefix: str, count: int) -> str:
     return ", ".join(f"{prefix}{number}" for number in range(count))
 
 
+def symbols_text(map: AffineMap) -> str:
+    return f"[{_variables('s', map.num_symbols)}]" if map.num_symbols else ""
+
+
 def map_text(map: AffineMap) -> str:
-    symbols = f"[{variables('s', map.num_symbols)}]" * bool(map.num_symbols)
     results = ", ".join(expression_text(result) for result in map.results)
-    return f"({variables('d', map.num_dims)}){symbols} -> ({results})"
+    return f"({_variables('d', map.num_dims)}){symbols_text(map)} -> ({results})"
 
 
 def is_permutation(map: AffineMap) -> bool:

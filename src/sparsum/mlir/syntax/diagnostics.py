@@ -83,13 +83,17 @@ def describe(
     if span is None:
         return f"{kind}: {message}", 0, 0
     source, at = span.input, min(span.start, span.input.len)
-    for alias, attr in source.aliases.items() if isinstance(source, Text) else ():
+    aliases = source.aliases if isinstance(source, Text) else {}
+    for alias, attr in aliases.items():
         if attr.name == "sparse_tensor.encoding":
             message = message.replace(str(attr), alias)
     start, stop = source.get_start_of_line(at), source.get_end_of_line(at)
     line, column = source.content.count("\n", 0, start) + 1, at - start + 1
-    before = "..." * (at - start > _REACH) + source.content[max(start, at - _REACH) : at]
-    after = source.content[at : min(stop, at + _REACH)] + "..." * (stop - at > _REACH)
+    before, after = source.content[start:at], source.content[at:stop]
+    if len(before) > _REACH:
+        before = "..." + before[-_REACH:]
+    if len(after) > _REACH:
+        after = after[:_REACH] + "..."
     quoted = "".join(c if c.isprintable() else " " for c in before + after).rstrip()
     header = f"{source.name}:{line}:{column}: {kind}: {message}"
     return f"{header}\n{quoted}\n{' ' * len(before)}^", line, column

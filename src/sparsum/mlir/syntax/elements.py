@@ -26,11 +26,11 @@ from xdsl.printer import Printer
 from sparsum.eager import values as recoding
 from sparsum.elements.element import ElementType, compute_type
 from sparsum.mlir.syntax.diagnostics import require
-from sparsum.scalar.dtypes import DType
+from sparsum.mlir.syntax.packing import pack, size_of, unpack, width_of
 
 Shaped: TypeAlias = TensorType[Attribute] | VectorType[Attribute] | builtin.MemRefType[Attribute]
 
-MOST_LITERALS = 100  # More than so many elements print in hex, as in MLIR.
+MOST_LITERALS = 100  # A constant with more elements prints in hex, as in MLIR.
 
 
 class Spelled(NamedTuple):
@@ -53,83 +53,17 @@ class UserType(Data[Spelled], BuiltinAttribute, TypeAttribute):
 
     print_builtin = print_parameter
 
-    @property
-    def literal_type(self) -> Attribute:
-        """The built-in type in which its values are written."""
-        return builtin_type(compute_type(self.data.element))
 
-
-def builtin_type(dtype: DType) -> Attribute:
-    bits = 8 * dtype.itemsize
+def literal_type(element: Attribute) -> Attribute:
+    """The built-in type in which values of this one are written."""
+    if not isinstance(element, UserType):
+        return element
+    dtype = compute_type(element.data.element)
     if dtype.kind in "fc":
-        real = builtin.f32 if bits == (32 if dtype.kind == "f" else 64) else builtin.f64
+        real = builtin.f32 if np.finfo(dtype).bits == 32 else builtin.f64
         return real if dtype.kind == "f" else ComplexType(real)
     sign = Signedness.UNSIGNED if dtype.kind == "u" else Signedness.SIGNLESS
-    return i1 if dtype.kind == "b" else IntegerType(bits, sign)
-
-
-class Bits(int):
-    """A hexadecimal literal, which gives a float by its bits."""
-
-
-def width_of(type: Attribute) -> int:
-    """The bits of a built-in scalar type."""
-    if isinstance(type, ComplexType):
-        return 2 * 8 * size_of(type.element_type)
-    if isinstance(type, builtin.IndexType):
-        return 64
-    require(isinstance(type, IntegerType | AnyFloat), f"a constant cannot hold values of {type}")
-    return int(type.bitwidth)  # type: ignore[attr-defined]
-
-
-def size_of(type: Attribute) -> int:
-    return max(1, (width_of(type) + 7) // 8)
-
-
-def pack(type: Attribute, numbers: Sequence[Any]) -> bytes:
-    """Numbers in little-endian order, each in whole bytes. A complex one is a `tuple`."""
-    if isinstance(type, ComplexType):
-        require(all(isinstance(n, tuple) for n in numbers), f"a {type} is written '(real, imag)'")
-        return pack(type.element_type, [part for number in numbers for part in number])
-    kinds, size = {number.__class__ for number in numbers}, size_of(type)
-    require(tuple not in kinds, f"{type} has no imaginary part")
-    require(bool not in kinds or width_of(type) == 1, f"true and false are not values of {type}")
-    if isinstance(type, AnyFloat):
-        if Bits not in kinds and type in (builtin.f16, builtin.f32, builtin.f64):
-            with np.errstate(over="ignore"):
-                return np.array(numbers, np.float64).astype(f"<f{size}").tobytes()
-        return b"".join(_pack_float(type, number) for number in numbers)
-    require(float not in kinds, f"the values of {type} are integers")
-    if numbers:
-        low, high = _range_of(type)
-        for extreme in (min(numbers), max(numbers)):
-            require(low <= extreme < high, f"{extreme} does not fit in {type}")
-    mask = (1 << width_of(type)) - 1
-    return b"".join((number & mask).to_bytes(size, "little") for number in numbers)
-
-
-def _range_of(type: Attribute) -> tuple[int, int]:
-    return type.value_range() if isinstance(type, IntegerType) else (-(2**63), 2**63)
-
-
-def _pack_float(type: AnyFloat, number: float) -> bytes:
-    if not isinstance(number, Bits):
-        return type.pack([type.round(float(number))])
-    require(0 <= number < 1 << type.bitwidth, f"{number:#x} is not the bits of an {type}")
-    return number.to_bytes(size_of(type), "little")
-
-
-def unpack(type: Attribute, data: bytes) -> Any:
-    """The number that one element's bytes hold."""
-    if isinstance(type, ComplexType):
-        half = len(data) // 2
-        return unpack(type.element_type, data[:half]), unpack(type.element_type, data[half:])
-    if isinstance(type, AnyFloat):
-        return next(iter(type.iter_unpack(data)))
-    width = width_of(type)
-    number = int.from_bytes(data, "little") & ((1 << width) - 1)
-    is_signed = width > 1 and _range_of(type)[0] < 0
-    return number - (number >> (width - 1) << width) if is_signed else number
+    return i1 if dtype.kind == "b" else IntegerType(8 * dtype.itemsize, sign)
 
 
 @irdl_attr_definition
@@ -149,7 +83,7 @@ class DenseElements(TypedAttribute, BuiltinAttribute):
     def from_bytes(type: Shaped, data: bytes) -> DenseElements:
         """From all the elements or from one, as `pack` gives them."""
         element = type.element_type
-        size = size_of(element.literal_type if isinstance(element, UserType) else element)
+        size = size_of(literal_type(element))
         count = type.element_count()
         require(
             len(data) in (size, size * count),
@@ -165,9 +99,7 @@ class DenseElements(TypedAttribute, BuiltinAttribute):
 
     @staticmethod
     def from_numbers(type: Shaped, numbers: Sequence[Any]) -> DenseElements:
-        element = type.element_type
-        literal = element.literal_type if isinstance(element, UserType) else element
-        return DenseElements.from_bytes(type, pack(literal, numbers))
+        return DenseElements.from_bytes(type, pack(literal_type(type.element_type), numbers))
 
     @property
     def stored(self) -> int:
@@ -192,7 +124,7 @@ class DenseElements(TypedAttribute, BuiltinAttribute):
         if isinstance(type, UserType):
             element = type.data.element
             plain = recoding.decode(np.frombuffer(data, element.unit), element, self.stored)
-            type, data = type.literal_type, plain.tobytes()
+            type, data = literal_type(type), plain.tobytes()
         size = size_of(type)
         return type, (data[start : start + size] for start in range(0, len(data), size))
 
@@ -256,7 +188,8 @@ def _print_attribute(printer: Printer, type: Attribute, data: bytes) -> None:
         printer.print_attribute(builtin.ArrayAttr(parts))
         return
     _print_number(printer, type, data)
-    printer.print_string("" if type == i1 else f" : {type}")
+    if type != i1:
+        printer.print_string(f" : {type}")
 
 
 def _print_typed(attr: TypedAttribute, printer: Printer) -> None:

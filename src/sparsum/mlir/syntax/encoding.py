@@ -19,6 +19,7 @@ from xdsl.ir.affine import (
     AffineMap,
 )
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
+from xdsl.utils.exceptions import VerifyException
 
 from sparsum.mlir.syntax.diagnostics import require
 
@@ -64,17 +65,13 @@ class LevelType:
     def is_unique(self) -> bool:
         return "nonunique" not in self.properties
 
-    @property
-    def is_ordered(self) -> bool:
-        return "nonordered" not in self.properties
-
     def having(self, property: str) -> LevelType:
         return replace(self, properties=(*self.properties, property))
 
     def __str__(self) -> str:
         words = [*self.properties, *(f"{method} = @{name}" for method, name in self.functions)]
-        numbers = str(list(self.numbers)) * bool(self.numbers)
-        return self.name + numbers + f"({', '.join(words)})" * bool(words)
+        head = f"{self.name}{list(self.numbers)}" if self.numbers else self.name
+        return f"{head}({', '.join(words)})" if words else head
 
 
 class Slice(NamedTuple):
@@ -192,8 +189,7 @@ class Encoding:
                 case [_Digit(Kind.FloorDiv, size), _Digit(Kind.Mod, again)] if size == again > 0:
                     sizes.append(size)
                 case _:
-                    require(
-                        False,
+                    raise VerifyException(
                         f"the levels must hold dimension {dimension} once: "
                         "whole, or as 'floordiv n' and then 'mod n'",
                     )
@@ -216,7 +212,7 @@ class Encoding:
     def _inverts(self, inverse: Sequence[AffineExpr], blocks: list[int]) -> bool:
         # The inverse of blocks is linear, so it is enough to try the origin and each unit step.
         points = [[0] * self.rank] + [
-            [step * (d == dimension) for d in range(self.rank)]
+            [step if d == dimension else 0 for d in range(self.rank)]
             for dimension, size in enumerate(blocks)
             for step in (1, size, 2 * size + 1)
         ]

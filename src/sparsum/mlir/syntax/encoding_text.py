@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 
 from sparsum.errors import FormatError
 from sparsum.formats import spelling
-from sparsum.mlir.syntax.affine import ExpressionParser, expression_text, variables
+from sparsum.mlir.syntax.affine import ExpressionParser, expression_text, symbols_text
 from sparsum.mlir.syntax.diagnostics import require
 from sparsum.mlir.syntax.encoding import PROPERTIES, STANDARD, Encoding, LevelType, Slice
 
@@ -45,7 +45,8 @@ class EncodingAttr(Data[Encoding]):
         encoding = self.data
         printer.print_string(f"<{{ map = {_map_text(encoding)}")
         for key, width in (("posWidth", encoding.pos_width), ("crdWidth", encoding.crd_width)):
-            printer.print_string(f", {key} = {width}" * bool(width))
+            if width:
+                printer.print_string(f", {key} = {width}")
         for key, value in (("explicitVal", encoding.explicit), ("implicitVal", encoding.implicit)):
             if value is not None:
                 printer.print_string(f", {key} = ")
@@ -54,7 +55,7 @@ class EncodingAttr(Data[Encoding]):
 
 
 def _map_text(encoding: Encoding) -> str:
-    symbols = f"[{variables('s', encoding.map.num_symbols)}]" * bool(encoding.map.num_symbols)
+    symbols = symbols_text(encoding.map)
     dimensions = [f"d{number}" for number in range(encoding.rank)]
     for number, slice in enumerate(encoding.slices):
         numbers = ", ".join("?" if n is None else str(n) for n in slice)
@@ -172,13 +173,10 @@ class _Reader:
         parser.parse_characters("#sparse_tensor", ", as in #sparse_tensor<slice(0, 4, 1)>")
         with parser.in_angle_brackets():
             parser.parse_keyword("slice")
-            numbers = [
-                None if n == "?" else n for n in self._list("()", parser._parse_int_or_question)
-            ]
-        least = (0, 1, 1)
-        if len(numbers) != 3 or any(
-            n is not None and n < m for n, m in zip(numbers, least, strict=True)
-        ):
+            given = self._list("()", parser._parse_int_or_question)
+        numbers = [None if number == "?" else number for number in given]
+        pairs = zip(numbers, (0, 1, 1), strict=False)
+        if len(numbers) != 3 or any(n is not None and n < least for n, least in pairs):
             parser.raise_error("a slice has an offset from 0, and a size and stride from 1", at)
         return Slice(*numbers)
 

@@ -1,12 +1,13 @@
 """Folds splats of constants into splat attributes."""
 
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, ModuleOp, TensorType, VectorType
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, ModuleOp, NoneAttr, TensorType, VectorType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from sparsum.mlir.syntax.declare import constant_of
 from sparsum.mlir.syntax.dialects import operation
-from sparsum.mlir.syntax.elements import DenseElements, UserType, pack
+from sparsum.mlir.syntax.elements import DenseElements, UserType
+from sparsum.mlir.syntax.packing import pack
 
 _SPLATS = ("tensor.splat", "vector.broadcast", "linalg.broadcast", "linalg.fill")
 
@@ -27,10 +28,9 @@ def fold_splats(module: ModuleOp) -> None:
 def _folded(op: Operation) -> DenseElements | None:
     match op.result_types:
         case [TensorType() | VectorType() as type] if min(type.get_shape(), default=0) >= 0:
-            is_plain = not isinstance(type, TensorType) or type == TensorType(
-                type.element_type, type.shape
-            )
-            data = _only_element(op.operands[0], type.element_type) if is_plain else None
+            if isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr):
+                return None
+            data = _only_element(op.operands[0], type.element_type)
             return None if data is None else DenseElements.from_bytes(type, data)
     return None
 

@@ -15,16 +15,13 @@ from xdsl.parser import AttrParser
 
 from sparsum.mlir.syntax.diagnostics import require
 from sparsum.mlir.syntax.elements import (
-    Bits,
     DenseElements,
     Shaped,
     SparseElements,
     UserType,
-    pack,
-    size_of,
-    unpack,
-    width_of,
+    literal_type,
 )
+from sparsum.mlir.syntax.packing import Bits, pack, size_of, unpack, width_of
 
 # Lists of decimal numbers, which are nearly always JSON too.
 _PLAIN = re.compile(r"\[[-+\d.eE,\s\[\]]*", re.ASCII)
@@ -63,9 +60,9 @@ def read_sparse(parser: AttrParser) -> SparseElements:
     rows = indices.shape if is_flat else (count, len(shape))
     require(indices.shape in ((), rows), f"each index of {type} has {len(shape)} coordinates")
     listed = _elements(TensorType(i64, rows), indices)
-    places = np.broadcast_to(np.frombuffer(listed.data.data, np.int64), count * len(shape))
-    places = places.reshape(count, len(shape))
-    outside = places[((places < 0) | (places >= shape)).any(axis=1)]
+    coordinates = np.broadcast_to(np.frombuffer(listed.data.data, np.int64), count * len(shape))
+    coordinates = coordinates.reshape(count, len(shape))
+    outside = coordinates[((coordinates < 0) | (coordinates >= shape)).any(axis=1)]
     require(not len(outside), f"the index {outside[:1].ravel().tolist()} lies outside {type}")
     return SparseElements(type, listed, _elements(TensorType(type.element_type, [count]), content))
 
@@ -181,7 +178,7 @@ def _read_number(parser: AttrParser) -> Any:
 
 def _read_type_first(parser: AttrParser, type: Shaped) -> DenseElements:
     element = type.element_type
-    literal = element.literal_type if isinstance(element, UserType) else element
+    literal = literal_type(element)
     is_known = not isinstance(element, builtin.UnregisteredAttr)
     require(is_known, f"no plugin has registered {element}, so its elements cannot be stored")
     parser.parse_punctuation(":", " and the elements")

@@ -46,7 +46,9 @@ def _verify_place(op: Operation, visible: set[SSAValue]) -> None:
         require(op.next_op is None, "nothing may follow it in its block")
     for successor in op.successors:
         require(successor.prev_block, "it cannot branch to the first block of a region")
-    for region in () if _is_graph(op) else op.regions:
+    if _is_graph(op):
+        return
+    for region in op.regions:
         for block in region.blocks:
             last = block.last_op
             require(last, "a block cannot be empty")

@@ -36,7 +36,8 @@ from sparsum.mlir.syntax.declare import (
     scalar_of,
 )
 from sparsum.mlir.syntax.diagnostics import require
-from sparsum.mlir.syntax.elements import width_of
+from sparsum.mlir.syntax.dialects.pieces import read_plain_form, write_plain_form
+from sparsum.mlir.syntax.packing import width_of
 
 
 def _elementwise(description: str, test: Callable[[Attribute], object]) -> Kind:
@@ -160,23 +161,14 @@ for _name, _kind, _flags in (("cmpi", _INTEGER, {}), ("cmpf", _FLOAT, {"fastmath
 class _Select(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        at, bare = parser.pos, parser.Delimiter.NONE
-        operands = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        *condition, type = parser.parse_comma_separated_list(bare, parser.parse_type)
+        at = parser.pos
+        operands, attributes, (*condition, type) = read_plain_form(parser)
         values = parser.resolve_operands(operands, [*(condition or [i1]), type, type], at)
         return cls.create(operands=values, result_types=[type], attributes=attributes)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_list(self.operands, printer.print_ssa_value)
-        printer.print_op_attributes(self.attributes)
-        printer.print_string(" : ")
         condition, type, _ = self.operand_types
-        printer.print_list(
-            [type] if condition == i1 else [condition, type], printer.print_attribute
-        )
+        write_plain_form(printer, self, [type] if condition == i1 else [condition, type])
 
 
 @declare(
@@ -261,9 +253,7 @@ def _cast(op: Any) -> None:
     ]
     require(shapes[0] == shapes[1], "a cast keeps the shape")
     if relation := _CASTS[op.name.removeprefix("arith.")][2]:
-        wanted = (
-            "wider than" if relation is lt else "as wide as" if relation is eq else "narrower than"
-        )
+        wanted = {"lt": "wider than", "eq": "as wide as", "gt": "narrower than"}[relation.__name__]
         require(relation(width_of(source), width_of(target)), f"{target} is not {wanted} {source}")
     if "index" in op.name:
         require((source == INDEX) != (target == INDEX), "exactly one side must be an index")

@@ -69,7 +69,8 @@ def _read_levels(parser: AttrParser) -> range:
 
 
 def _levels_text(levels: range) -> str:
-    return f"lvls = {levels.start}" + f" to {levels.stop}" * (len(levels) > 1)
+    first = f"lvls = {levels.start}"
+    return f"{first} to {levels.stop}" if len(levels) > 1 else first
 
 
 class _OverLevels(ParametrizedAttribute, TypeAttribute):

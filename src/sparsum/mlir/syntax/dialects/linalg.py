@@ -1,7 +1,7 @@
 """The `linalg` operations whose bodies are written out, and what all structured ones share."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, StringAttr, TensorType
@@ -28,6 +28,8 @@ from sparsum.mlir.syntax.declare import (
 from sparsum.mlir.syntax.diagnostics import require
 from sparsum.mlir.syntax.dialects import find_operation
 from sparsum.mlir.syntax.dialects.pieces import read_arrow, write
+
+Op = TypeVar("Op", bound=LinalgStructuredOperation)
 
 
 def element_types(values: Sequence[SSAValue]) -> list[Attribute]:
@@ -87,8 +89,8 @@ class Structured(LinalgStructuredOperation):
     def get_iterator_types(self) -> ArrayAttr[IteratorTypeAttr]:
         result = self.maps()[-1]
         kept = result.used_dims()
-        kinds = IteratorTypeAttr.reduction(), IteratorTypeAttr.parallel()
-        return ArrayAttr(kinds[loop in kept] for loop in range(result.num_dims))
+        reduction, parallel = IteratorTypeAttr.reduction(), IteratorTypeAttr.parallel()
+        return ArrayAttr(parallel if loop in kept else reduction for loop in range(result.num_dims))
 
     @classmethod
     def create(cls, **parts: Any) -> Self:
@@ -99,24 +101,25 @@ class Structured(LinalgStructuredOperation):
         parts["properties"] = {"operandSegmentSizes": sizes, **parts.get("properties", {})}
         return super().create(**parts)
 
-    @classmethod
-    def assemble(
-        cls,
-        operands: Sequence[Sequence[SSAValue]],
-        attributes: dict[str, Attribute],
-        body: Region,
-        results: Sequence[Attribute] | None = None,
-    ) -> Self:
-        known = [name for name in attributes if name in cls.get_irdl_definition().properties]
-        if results is None:
-            results = [value.type for value in operands[1] if isinstance(value.type, TensorType)]
-        return cls.build(
-            operands=operands,
-            result_types=[results],
-            properties={name: attributes.pop(name) for name in known},
-            attributes=attributes,
-            regions=[body],
-        )
+
+def assemble(
+    kind: type[Op],
+    operands: Sequence[Sequence[SSAValue]],
+    attributes: dict[str, Attribute],
+    body: Region,
+    results: Sequence[Attribute] | None = None,
+) -> Op:
+    """Those of the `attributes` that the operation declares become its properties."""
+    known = [name for name in attributes if name in kind.get_irdl_definition().properties]
+    if results is None:
+        results = [value.type for value in operands[1] if isinstance(value.type, TensorType)]
+    return kind.build(
+        operands=operands,
+        result_types=[results],
+        properties={name: attributes.pop(name) for name in known},
+        attributes=attributes,
+        regions=[body],
+    )
 
 
 def declare_structured(name: str, extends: type[Structured], **fields: Any) -> Check:
@@ -139,8 +142,7 @@ class GenericOp(ops.GenericOp):
             require(isinstance(attributes.get(name), ArrayAttr), f"it needs a list of {name}")
         attributes["iterator_types"] = ArrayAttr(map(_iterator, attributes["iterator_types"]))
         body = parser.parse_region()
-        assemble = Structured.assemble.__func__  # type: ignore[attr-defined]
-        return assemble(cls, operands, attributes, body, read_arrow(parser))  # type: ignore[no-any-return]
+        return assemble(cls, operands, attributes, body, read_arrow(parser))
 
 
 def _iterator(attr: Attribute) -> Attribute:
@@ -201,14 +203,14 @@ class _Listing(Structured):
             arguments = parser.parse_comma_separated_list(
                 parser.Delimiter.PAREN, parser.parse_argument
             )
-            return cls.assemble(operands, attributes, parser.parse_region(arguments))
+            return assemble(cls, operands, attributes, parser.parse_region(arguments))
         block = Block(arg_types=element_types([*inputs, *outputs]))
         value: SSAValue = block.args[0]
         if payload:
             *others, last = block.args
             value = _apply(block, *payload, [last, *others] if name else others, last.type)
         block.add_op(ops.YieldOp(value))
-        return cls.assemble(operands, attributes, Region(block))
+        return assemble(cls, operands, attributes, Region(block))
 
     def print(self, printer: Printer) -> None:
         write_ins_outs(printer, self)

@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 from sparsum.mlir.syntax.declare import INDEX, is_integer
 from sparsum.mlir.syntax.diagnostics import require
 from sparsum.mlir.syntax.dialects import operation
-from sparsum.mlir.syntax.elements import width_of
+from sparsum.mlir.syntax.packing import width_of
 
 # Each function as an operation on floats, on integers, on truth values and on complex numbers.
 BINARY = {
@@ -57,7 +57,9 @@ class Body:
         require(isinstance(type, AnyFloat), f"there is no {function} of {type}")
         if function == "reciprocal":
             values = self.constant(1.0, type), *values
-        return self.emit(UNARY[function], type, *values * (2 if function == "square" else 1))
+        elif function == "square":
+            values *= 2
+        return self.emit(UNARY[function], type, *values)
 
     def constant(self, number: float, type: Any) -> SSAValue:
         return self.emit("arith.constant", type, value=FloatAttr(number, type))
@@ -84,6 +86,10 @@ class Body:
         if INDEX in (source, target):
             return "index_cast"
         widens = width_of(source) < width_of(target)
+        if isinstance(source, AnyFloat) and is_integer(target):
+            return f"fpto{sign}"
         if isinstance(source, AnyFloat):
-            return f"fpto{sign}" if is_integer(target) else "extf" if widens else "truncf"
-        return f"{sign}tofp" if not is_integer(target) else f"ext{sign}" if widens else "trunci"
+            return "extf" if widens else "truncf"
+        if is_integer(target):
+            return f"ext{sign}" if widens else "trunci"
+        return f"{sign}tofp"

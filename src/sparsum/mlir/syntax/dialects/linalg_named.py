@@ -15,6 +15,7 @@ from sparsum.mlir.syntax.declare import choice, instance
 from sparsum.mlir.syntax.diagnostics import require
 from sparsum.mlir.syntax.dialects.linalg import (
     Structured,
+    assemble,
     declare_structured,
     element_types,
     rank_of,
@@ -42,7 +43,9 @@ class _Meaning(NamedTuple):
 
     @property
     def arity(self) -> int:
-        return (4 if self.is_quantized else 2) if self.subscripts else ARITIES.get(self.function, 1)
+        if self.subscripts:
+            return 4 if self.is_quantized else 2
+        return ARITIES.get(self.function, 1)
 
 
 _CONTRACTIONS = {
@@ -77,7 +80,9 @@ _TO_WINDOW = str.maketrans("dhw", "DHW")
 
 def _convolution(layouts: str) -> _Meaning:
     _, image, filter, *quantized = layouts.split("_")
-    result = image.replace("c", "f") if "f" in filter else image + "m" * ("m" in filter)
+    result = image.replace("c", "f") if "f" in filter else image
+    if "m" in filter:  # A depthwise convolution with a multiplier has several results per channel.
+        result += "m"
     return _Meaning("mul", f"{image},{filter.translate(_TO_WINDOW)}->{result}", bool(quantized))
 
 
@@ -136,7 +141,7 @@ class _Named(Structured):
         block = Block(arg_types=element_types([*inputs, *outputs]))
         is_unsigned = "_unsigned" in f"{cls.name} {attributes.get('cast')}"
         block.add_op(YieldOp(_compute(Body(block, is_unsigned), meaning)))
-        return cls.assemble(operands, attributes, Region(block), read_arrow(parser))
+        return assemble(cls, operands, attributes, Region(block), read_arrow(parser))
 
     def print(self, printer: Printer) -> None:
         properties = {k: v for k, v in self.properties.items() if k != "operandSegmentSizes"}

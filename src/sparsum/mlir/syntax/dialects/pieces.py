@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue, TypeAttribute
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
@@ -20,6 +20,23 @@ def write(printer: Printer, *parts: str | SSAValue | Attribute | Iterable[object
             printer.print_attribute(part)
         else:
             printer.print_list(part, lambda item: write(printer, item))  # type: ignore[arg-type]
+
+
+def read_plain_form(
+    parser: Parser,
+) -> tuple[list[UnresolvedOperand], dict[str, Attribute], list[TypeAttribute]]:
+    """`%a, %b {attributes} : type, type`"""
+    bare = parser.Delimiter.NONE
+    operands = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
+    attributes = parser.parse_optional_attr_dict()
+    parser.parse_punctuation(":")
+    return operands, attributes, parser.parse_comma_separated_list(bare, parser.parse_type)
+
+
+def write_plain_form(printer: Printer, op: Operation, types: Sequence[Attribute]) -> None:
+    write(printer, " ", op.operands)
+    printer.print_op_attributes(op.attributes | op.properties)
+    write(printer, " : ", types)
 
 
 def read_operands(parser: Parser) -> list[UnresolvedOperand]:

@@ -48,7 +48,7 @@ def _regrouping(op: Any) -> None:
 @checks("tensor.expand_shape", "memref.expand_shape")
 def _expansion(op: Any) -> None:
     sizes = op.static_output_shape.get_values()
-    require(min({0, *sizes} - {DYNAMIC_INDEX}) == 0, "a size cannot be negative")
+    require(_none_negative(*sizes), "a size cannot be negative")
     require(compatible(sizes, op.result.type.get_shape()), "output_shape is not the result's")
     require(sizes.count(DYNAMIC_INDEX) == len(op.operands) - 1, "each dynamic size needs a value")
 
@@ -74,10 +74,14 @@ def _slice(op: Any) -> None:
     require({len(numbers) for numbers in lists} == {len(whole)}, "each dimension needs a range")
     require(_drops_ones(lists[1], part), "the slice's type does not have the sizes given")
     for dimension, (extent, offset, size, stride) in enumerate(zip(whole, *lists, strict=True)):
-        require(min({offset, size, 0} - {DYNAMIC_INDEX}) == 0, "offsets and sizes count from 0")
+        require(_none_negative(offset, size), "offsets and sizes count from 0")
         if DYNAMIC_INDEX not in (extent, offset, size, stride) and size:
             is_inside = offset < extent and 0 <= offset + (size - 1) * stride < extent
             require(is_inside, f"the slice runs past the end of dimension {dimension}")
+
+
+def _none_negative(*numbers: int) -> bool:
+    return all(number >= 0 or number == DYNAMIC_INDEX for number in numbers)
 
 
 def _drops_ones(sizes: Sequence[int], shape: Sequence[int]) -> bool:

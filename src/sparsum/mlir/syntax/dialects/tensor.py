@@ -36,7 +36,7 @@ from sparsum.mlir.syntax.declare import (
 )
 from sparsum.mlir.syntax.diagnostics import require
 from sparsum.mlir.syntax.dialects import reshapes
-from sparsum.mlir.syntax.elements import width_of
+from sparsum.mlir.syntax.packing import width_of
 
 _PURE = [Pure()]
 _SEGMENTS = AttrSizedOperandSegments(as_property=True)
@@ -114,19 +114,12 @@ def _element_body(op: Any) -> None:
 
 @relax(tensor.PadOp)
 def _pad(op: Any) -> None:
-    for numbers, values in (
-        (op.static_low.get_values(), op.low),
-        (op.static_high.get_values(), op.high),
-    ):
+    low, high = op.static_low.get_values(), op.static_high.get_values()
+    for numbers, values in ((low, op.low), (high, op.high)):
         require(len(numbers) == op.source.type.get_num_dims(), "each dimension needs its padding")
         require(numbers.count(DYNAMIC_INDEX) == len(values), "each dynamic padding needs a value")
     reshapes.require_same_elements(op)
-    parts = zip(
-        op.static_low.get_values(),
-        op.source.type.get_shape(),
-        op.static_high.get_values(),
-        strict=True,
-    )
+    parts = zip(low, op.source.type.get_shape(), high, strict=True)
     shape = [DYNAMIC_INDEX if DYNAMIC_INDEX in sizes else sum(sizes) for sizes in parts]
     require(compatible(shape, op.result.type.get_shape()), "the result's shape is wrong")
 

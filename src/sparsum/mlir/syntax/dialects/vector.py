@@ -43,7 +43,7 @@ from sparsum.mlir.syntax.declare import (
     scalar_of,
 )
 from sparsum.mlir.syntax.diagnostics import require
-from sparsum.mlir.syntax.dialects.pieces import write
+from sparsum.mlir.syntax.dialects.pieces import read_plain_form, write_plain_form
 from sparsum.mlir.syntax.dialects.reshapes import require_same_elements
 
 _PURE = [Pure()]
@@ -185,9 +185,7 @@ class _ToElements(IRDLOperation):
         return cls.create(operands=operands, result_types=types, attributes=attributes)
 
     def print(self, printer: Printer) -> None:
-        write(printer, " ", self.operands)
-        printer.print_op_attributes(self.attributes)
-        write(printer, " : ", self.operand_types)
+        write_plain_form(printer, self, self.operand_types)
 
 
 declare(
@@ -291,11 +289,8 @@ def _insert_slice(op: Any) -> None:
 class _OuterProduct(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        at, bare = parser.pos, parser.Delimiter.NONE
-        operands = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        types = parser.parse_comma_separated_list(bare, parser.parse_type)
+        at = parser.pos
+        operands, attributes, types = read_plain_form(parser)
         result = VectorType(scalar_of(types[0]), _shape(types[0]) + _shape(types[-1]))
         values = parser.resolve_operands(operands, [*types, result][: max(2, len(operands))], at)
         properties = {"kind": attributes.pop("kind")} if "kind" in attributes else {}
@@ -304,9 +299,7 @@ class _OuterProduct(IRDLOperation):
         )
 
     def print(self, printer: Printer) -> None:
-        write(printer, " ", self.operands)
-        printer.print_op_attributes(self.attributes | self.properties)
-        write(printer, " : ", self.operand_types[:2])
+        write_plain_form(printer, self, self.operand_types[:2])
 
 
 declare(
@@ -332,40 +325,38 @@ def _access(op: Any) -> None:
     require(op.base.type.element_type in (type, type.element_type), "the element types differ")
 
 
-# Masked accesses. Those that load give the lanes that are off the values of `value`.
+# Masked accesses. A load takes its idle lanes from `pass_thru`.
 _BUFFER = Kind("a memref or a tensor", lambda type: MEMREF.test(type) or TENSOR.test(type))
 _LANES = Kind(
     "a vector of integers", lambda type: VECTOR.test(type) and is_integer(scalar_of(type))
 )
-_MASKED = {
-    "maskedload": " `into` type($result)",
-    "expandload": " `into` type($result)",
-    "gather": " `into` type($result)",
-    "maskedstore": "",
-    "compressstore": "",
-    "scatter": " (`->` type($result)^)?",
-}
-for _name, _tail in _MASKED.items():
-    _is_indexed = _name in ("gather", "scatter")
-    _value = "pass_thru" if "into" in _tail else "value_to_store"
-    _fields: dict[str, Any] = {
-        "base": operand_def(_BUFFER if _is_indexed else MEMREF),
-        "indices": var_operand_def(INDEX),
-        **({"index_vec": operand_def(_LANES)} if _is_indexed else {}),
-        "mask": operand_def(VectorType.constr(i1)),
-        _value: operand_def(_VALUE),
-        "alignment": opt_prop_def(builtin.IntegerAttr),
-    }
-    if _tail:
-        _fields["result"] = result_def(_VALUE) if "into" in _tail else opt_result_def(TENSOR)
-    declare(
-        f"vector.{_name}",
-        f"$base `[` $indices `]` {'`[` $index_vec `]`' * _is_indexed} `,` $mask `,` ${_value} "
-        f"attr-dict `:` type($base) `,` {'type($index_vec) `,`' * _is_indexed} type($mask) `,` "
-        f"type(${_value}){_tail}",
-        options=_IN_DICTIONARY,
-        **_fields,
+_MASKED_LOADS = ("maskedload", "expandload", "gather")
+_MASKED = (*_MASKED_LOADS, "maskedstore", "compressstore", "scatter")
+
+
+def _declare_masked(name: str) -> None:
+    value = "pass_thru" if name in _MASKED_LOADS else "value_to_store"
+    fields: dict[str, Any] = {"base": operand_def(MEMREF), "indices": var_operand_def(INDEX)}
+    place, types = "$base `[` $indices `]`", "type($base)"
+    if name in ("gather", "scatter"):
+        fields |= {"base": operand_def(_BUFFER), "index_vec": operand_def(_LANES)}
+        place, types = f"{place} `[` $index_vec `]`", f"{types} `,` type($index_vec)"
+    fields |= {"mask": operand_def(VectorType.constr(i1)), value: operand_def(_VALUE)}
+    syntax = (
+        f"{place} `,` $mask `,` ${value} attr-dict `:` {types} `,` type($mask) `,` type(${value})"
     )
+    if name in _MASKED_LOADS:
+        fields["result"] = result_def(_VALUE)
+        syntax += " `into` type($result)"
+    elif name == "scatter":
+        fields["result"] = opt_result_def(TENSOR)
+        syntax += " (`->` type($result)^)?"
+    alignment = opt_prop_def(builtin.IntegerAttr)
+    declare(f"vector.{name}", syntax, options=_IN_DICTIONARY, alignment=alignment, **fields)
+
+
+for _name in _MASKED:
+    _declare_masked(_name)
 
 
 @checks(*(f"vector.{name}" for name in _MASKED))
