@@ -79,6 +79,17 @@ def test_faults_are_located(line, message, mode):
         printed(in_a_loop(line))
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_lanes_narrower_than_bytes_reduce_as_integers(mode):
+    line = """%v = arith.constant dense<[6, 3, -1]> : vector<3xi4>
+      %r = vector.reduction <and>, %v : vector<3xi4> into i4
+      %wide = arith.index_cast %r : i4 to index
+      memref.store %wide, %m[%c0] : memref<4xindex>"""
+    report = "%x = memref.load %m[%c0] : memref<4xindex>\nvector.print %x : index\nreturn"
+    with running(mode):
+        assert printed(in_a_loop(line).replace("return", report)) == "2\n"
+
+
 def test_endless_recursion_is_an_error():
     with pytest.raises(ss.SparsumError, match="nested too deeply"):
         printed("func.func @main() {\n call @main() : () -> ()\n return\n}")

@@ -216,6 +216,11 @@ def test_bad_encodings(fields, words):
             "past the end of dimension 0",
         ),
         ("%r = vector.splat %x : vector<2xf64>", "not f64"),
+        (
+            "%v = vector.step : vector<2xindex> "
+            "%r = vector.reduction <maxnumf>, %v : vector<2xindex> into index",
+            "cannot combine",
+        ),
         ("%r = affine.apply affine_map<(i) -> (i * i)>(%n)", "not affine"),
         (
             "%r = linalg.matmul ins(%d, %d : tensor<4x6xf32>, tensor<4x6xf32>) "

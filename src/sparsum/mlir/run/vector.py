@@ -147,7 +147,7 @@ def _bitcast(m: Machine, op: Operation, vector: Array) -> Array:
 def _combiner(m: Machine, op: Operation, kind: str) -> Callable[[Value, Value], Value]:
     type = item_of(op.result_types[0])
     if kind in ("add", "mul", "and", "or", "xor"):  # The other kinds already name a type.
-        kind += "i" if dtype_of(type).kind in "biu" else "f"
+        kind += "i" if scalars.dtype_of(type).kind in "biu" else "f"
     scalar = scalars.operation_on(type, f"arith.{kind}")
     return lambda a, b: m.compute(scalar, (a, b))[0]
 

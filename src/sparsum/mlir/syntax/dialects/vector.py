@@ -317,6 +317,13 @@ declare(
 )
 
 
+@checks("vector.reduction", "vector.multi_reduction", "vector.outerproduct")
+def _combining_kind(op: Any) -> None:
+    kind, type = op.kind.data.value, scalar_of(op.result_types[0])
+    fits = kind in ("add", "mul") or kind.endswith("f") != is_integer(type)
+    require(fits, f"<{kind}> cannot combine values of type {type}")
+
+
 @relax(vector.LoadOp)
 @relax(vector.StoreOp)
 def _access(op: Any) -> None:
