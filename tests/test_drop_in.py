@@ -1,5 +1,7 @@
 """Programs written for SciPy give the same values after `A = ss.asarray(A)`."""
 
+import copy
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -138,6 +140,9 @@ K[1, 2] = 3
 K.rows[1][0] = 4
 result = sp.csr_array(K) @ A""",
     "old matrix": "result = sp.csr_matrix(A) * sp.csr_matrix(A)",
+    "old scaling": """
+D = sp.diags(1 / np.ravel(A.sum(axis=1)))
+result = D @ A @ copy.deepcopy(D) + sp.identity(6, format="csr").dot(A)""",
     "layouts": "A.check_format(); result = [*A.todia().offsets, *A.tobsr((2, 3)).blocksize]",
 }
 
@@ -145,7 +150,7 @@ result = sp.csr_array(K) @ A""",
 @pytest.mark.parametrize("program", WHOLE_PROGRAMS.values(), ids=WHOLE_PROGRAMS)
 def test_programs_that_call_scipys_functions(program):
     def result(sp, A):
-        exec(program, scope := {"np": np, "sp": sp, "A": A})
+        exec(program, scope := {"np": np, "sp": sp, "A": A, "copy": copy})
         return ss.asarray(scope["result"]).to_numpy()
 
     expected = result(scipy.sparse, matrix())

@@ -1,7 +1,7 @@
 """SciPy's own functions, made to take and give tensors."""
 
 from collections.abc import Callable, Container
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
@@ -46,8 +46,26 @@ def _exported(value: Any) -> Any:
 
 
 def _imported(value: Any) -> Any:
-    """An old `spmatrix` is left alone, or its `*` would silently change its meaning."""
+    """An old `spmatrix` stays one, or its `*` would silently change its meaning."""
     if type(value) is tuple:
         return tuple(map(_imported, value))
-    is_array = isinstance(value, import_module("scipy.sparse").sparray)
-    return asarray(value) if is_array and value.format not in _BUILDERS else value
+    scipy = import_module("scipy.sparse")
+    if isinstance(value, scipy.sparray) and value.format not in _BUILDERS:
+        return asarray(value)
+    return _deferring(value.format)(value) if isinstance(value, scipy.spmatrix) else value
+
+
+@cache
+def _deferring(format: str) -> Any:
+    """SciPy's matrix class, but for `diags(d) @ A`, where it would not give the tensor its turn."""
+    kind: Any = getattr(import_module("scipy.sparse"), f"{format}_matrix")
+
+    class Matrix(kind):  # type: ignore[misc]
+        def __matmul__(self, other: Any) -> Any:
+            defers = isinstance(other, Tensor) and not other.format.is_dense
+            return NotImplemented if defers else super().__matmul__(other)
+
+        def __reduce__(self) -> Any:
+            return kind, (kind(self),)
+
+    return Matrix
