@@ -24,6 +24,9 @@ PROGRAMS = [
     "result = A.sum(axis=1); result.fill(result.itemsize)",
     "result = np.ones(A.shape); A.toarray(out=result)",
     "result = round(A, 1)",
+    "result = A.sum(axis=1); np.add.at(result, [0, 0, 2], A.sum(axis=0)[:3])",
+    "result = A.sum(axis=1); np.copyto(result, 0, where=result > 1); np.put(result, 1, 5)",
+    "result = A.sum(axis=1); result[0] = np.inf; np.nan_to_num(result, copy=False, posinf=2)",
 ]
 
 
@@ -38,6 +41,21 @@ def test_same_values_as_scipy(program):
         exec(program, scope)
     expected, found = (ss.asarray(scope["result"]).to_numpy() for scope in scopes)
     np.testing.assert_allclose(found, expected)
+
+
+def test_idioms_of_the_old_matrix_class():
+    S = scipy.sparse.csr_matrix(matrix())
+    for call in (lambda A: A.getrow(-1), lambda A: A.getcol(2), lambda A: A.sum(axis=1).A1):
+        expected, found = (ss.asarray(call(A)).to_numpy() for A in (S, ss.asarray(S)))
+        np.testing.assert_allclose(found, expected, strict=True)
+
+
+def test_numpy_writes_to_one_tensor_alone():
+    array = np.zeros(3)
+    x = ss.asarray(array, format="dense")
+    y = x[:]
+    np.add.at(x, [0, 0], 1)
+    assert (x.tolist(), y.tolist(), array.tolist()) == ([2, 0, 0], [0, 0, 0], [0, 0, 0])
 
 
 def test_a_slice_of_the_values_changes_no_other_tensor():

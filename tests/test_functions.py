@@ -81,6 +81,21 @@ OTHERS = [
     "np.linalg.norm(x, 1)",
     "np.linalg.norm(x, -np.inf)",
     "np.linalg.norm(x, 3, axis=1)",
+    "np.ptp(x, 1)",
+    "np.average(x, 1, [1, 2, 3, 4], keepdims=True) + np.average(x, weights=x * x) + np.average(x)",
+    "np.vdot(x * 1j, x.T)",
+    "np.linalg.multi_dot([x, x.T, x])",
+    "np.cov(x) + np.cov(x * (1 + 1j), rowvar=False, ddof=0)",
+    "np.corrcoef(x, rowvar=False)",
+    "np.fliplr(x) + np.flipud(x) + np.atleast_2d(x[0]) + np.atleast_1d(x[3])",
+    "np.hsplit(x, 2)[1] + np.vsplit(x, [2])[0].T",
+    "np.append(x, np.column_stack([x[0], x.T[:, 1:]]), axis=0)",
+    "np.append(x, 7)",
+    "np.hstack(np.array_split(x, 3, 1)[::-1])",
+    "np.compress([True, False, True], x, 1) + np.delete(x, [0, -1], axis=1)",
+    "np.delete(x, slice(1, None, 3))",
+    "np.isneginf(x) + np.sinc(x) + np.isreal(x)",
+    "(np.fill_diagonal(y := x.copy(), [8, 0, 9]), y)[1]",
     "np.array_equal(x, x.T) + 2 * np.allclose(x, x + 1e-12)",
 ]
 
@@ -214,7 +229,7 @@ def test_a_change_that_would_be_lost_is_refused():
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 1
     with pytest.raises(TypeError):
-        np.add.at(ss.asarray(M), 0, 1)
+        np.add.at(A, 0, 1)
 
 
 def test_pickle_copy_and_dlpack():

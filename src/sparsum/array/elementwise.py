@@ -136,9 +136,23 @@ def round(x: Any, /, decimals: int = 0, out: Any = None) -> Result:
 
 
 @implements()
-def nan_to_num(x: Any, /, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Result:
+def nan_to_num(
+    x: Any, /, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+) -> Result:
     """As `numpy.nan_to_num`."""
-    return on_values(lambda array: np.nan_to_num(array, True, nan, posinf, neginf), x)
+
+    def build(x: Lazy) -> Lazy:
+        return in_numpy(lambda array: np.nan_to_num(array, True, nan, posinf, neginf), [x])
+
+    return compute(build, [x], None if copy else x)
+
+
+def _register_unary(function: Callable[..., Any]) -> None:
+    implements(function)(lambda x: on_values(function, x))
+
+
+for _function in (np.isposinf, np.isneginf, np.isreal, np.iscomplex, np.sinc):
+    _register_unary(_function)
 
 
 @implements()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -28,7 +29,8 @@ def implements(*keys: Any) -> Callable[[F], F]:
 
 def as_numpy(name: str, function: F) -> F:
     """Names a function that was made by another, and registers it."""
-    function.__name__ = function.__qualname__ = name
+    for named in (function, inspect.unwrap(function)):  # Python's own errors name the inner one.
+        named.__name__ = named.__qualname__ = name
     function.__doc__ = f"As `numpy.{name}`."
     return implements()(function)
 

@@ -131,6 +131,21 @@ class ScipyMethods:
         """The number of stored entries, in all or along an axis."""
         return self.nnz if axis is None else self.pattern().sum(axis).to_numpy()
 
+    def getrow(self: Any, i: int) -> Any:
+        """A row, as a matrix."""
+        return self[np.array([i])]
+
+    def getcol(self: Any, j: int) -> Any:
+        """A column, as a matrix."""
+        return self[:, j, None].asformat(self.format)
+
+    @property
+    def A1(self: Any) -> Array:
+        """A dense tensor as a new flat array, for the idiom `A.sum(axis).A1`."""
+        if not self.format.is_dense:
+            raise AttributeMissingError("a sparse tensor has no A1: call toarray()")
+        return np.array(self).ravel()
+
     def count_nonzero(self: Any, axis: int | None = None) -> Any:
         """The number of elements that are not zero, in all or along an axis."""
         counts = self.functions[np.count_nonzero](self, axis)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from sparsum.array import numpy_like
 from sparsum.array.methods import implements
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver, lazies_of, settle
+from sparsum.array.shorthands import SHORTHANDS
 from sparsum.array.tensor import Result, Tensor, are_plain, data_of
 from sparsum.eager import (
     arithmetic,
@@ -41,6 +42,8 @@ _DIRECT = {
     for op in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY)
 }
 _SMALL = 1 << 16
+# NumPy's functions that change their first argument.
+_WRITERS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 
 
 @implements(np.ufunc)
@@ -81,8 +84,6 @@ def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         return compute(
             lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims, initial), inputs, out
         )
-    if method == "at" and isinstance(inputs[0], Tensor):  # NumPy would ignore `writeable`.
-        raise UnsupportedTypeError(f"{ufunc.__name__}.at cannot change a tensor: use assignment")
     return _on_arrays(getattr(ufunc, method), inputs, options)
 
 
@@ -148,21 +149,37 @@ def _accepts(function: Callable[..., Any], args: Any, options: dict[str, Any]) -
 
 
 def _on_arrays(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
-    """What only NumPy can do, it does for dense tensors. A sparse one raises."""
-
-    def as_arrays(value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(as_arrays, value))
-        if isinstance(value, Tensor) and is_sparse(value._stored):
-            raise UnsupportedTypeError(
-                f"{function.__name__} is not available for a sparse tensor: call to_numpy() first"
-            )
-        return np.asarray(value) if isinstance(value, Tensor) else value
-
-    outs = options.get("out")
-    if any(isinstance(out, Tensor) for out in (outs if isinstance(outs, tuple) else (outs,))):
+    """What only NumPy can do, it does for dense tensors. A sparse one raises, unless there is a
+    shorthand."""
+    if any(is_sparse(tensor._stored) for tensor in _tensors([*args, *options.values()])):
+        if function in SHORTHANDS and _accepts(SHORTHANDS[function], args, options):
+            return SHORTHANDS[function](*args, **options)
+        how = " with these arguments" * (function in SHORTHANDS or function in Tensor.functions)
+        raise UnsupportedTypeError(
+            f"{function.__name__} is not available for a sparse tensor{how}: call to_numpy() first"
+        )
+    if [*_tensors([options.get("out")])]:
         raise UnsupportedTypeError(f"{function.__name__} cannot write to a tensor: use assignment")
-    return function(*as_arrays(args), **{name: as_arrays(value) for name, value in options.items()})
+    named = {name: _as_arrays(value) for name, value in options.items()}
+    if function.__name__ not in _WRITERS or not (args and isinstance(args[0], Tensor)):
+        return function(*_as_arrays(args), **named)
+    function(changed := args[0].to_numpy(), *_as_arrays(args[1:]), **named)
+    args[0][...] = changed
+    return None
+
+
+def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if type(value) in (tuple, list):
+            yield from _tensors(value)
+        elif isinstance(value, Tensor):
+            yield value
+
+
+def _as_arrays(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_as_arrays, value))
+    return np.asarray(value) if isinstance(value, Tensor) else value
 
 
 @implements(np.matmul)
