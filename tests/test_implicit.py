@@ -24,6 +24,7 @@ CENTRINGS = {
     "columns": lambda x: (x - x.mean(0)) / (1 + abs(x).mean(0)),
     "rows and columns": lambda x: x - x.mean(0) - x.mean(1, keepdims=True) + x.mean(),
     "scaled both ways": lambda x: (x - x.mean(0)) * x.sum(1, keepdims=True),
+    "outer product": lambda x: x - np.outer(x.sum(1), x.mean(0)),
     "not separable": lambda x: np.tanh(x + x.mean(0) * x.mean(1, keepdims=True)),
 }
 
@@ -35,7 +36,7 @@ def elements(result):
 @pytest.mark.parametrize("centring", CENTRINGS)
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_agrees_with_numpy(program, centring, monkeypatch):
-    monkeypatch.setattr(background, "_SMALL", 0)
+    monkeypatch.setattr(background, "SMALL", 0)
     rng = np.random.default_rng([len(program), len(centring)])
     array = rng.random((90, 70)) * (rng.random((90, 70)) < 0.1)
     array[:, 0] = pick(rng, [0, 1e3]) + rng.random(90)
@@ -126,3 +127,61 @@ def test_a_pickle_is_unevaluated_too(name):
     assert len(text) < 3 * x.nbytes and "unevaluated" in repr(copy)
     np.testing.assert_array_equal(copy @ v, product)
     np.testing.assert_array_equal(copy.to_numpy(), z.to_numpy())
+
+
+def residual(x, u, v):
+    return x - 0.5 * u @ v.T
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_low_rank_term_agrees_with_numpy(program):
+    rng = np.random.default_rng(len(program))
+    array = rng.random((500, 400)) * (rng.random((500, 400)) < 0.02)
+    u, v = rng.standard_normal((2, 500, 3))
+    x, v, use = ss.asarray(array, format="csr"), v[:400], PROGRAMS[program]
+    expected, z = use(residual(array, u, v), v, u), ss.jit(residual)(x, u, v)
+    assert "unevaluated" in repr(z)
+    fused = ss.jit(lambda x, u, v: use(residual(x, u, v), v, u))
+    for result in (use(z, v, u), fused(x, u, v)):
+        np.testing.assert_allclose(elements(result), expected, 0, 1e-12 * abs(expected).max())
+
+
+def test_a_low_rank_term_is_never_built():
+    rng = np.random.default_rng(0)
+    s = scipy.sparse.random_array((10**6, 10**5), density=1e-6, format="csr", rng=rng)
+    u, v, w = rng.random((10**6, 2)), rng.random((10**5, 2)), rng.random(10**5)
+    z = ss.jit(residual)(ss.asarray(s), u, v)
+    np.testing.assert_allclose(z @ w, s @ w - u @ (w @ v) / 2)
+    np.testing.assert_allclose(z[::2, w > 0.5] @ w[w > 0.5], (z @ (w * (w > 0.5)))[::2])
+    squares = (s * s).sum() - (u * (s @ v)).sum() + ((u.T @ u) * (v.T @ v)).sum() / 4
+    value, by_u = ss.value_and_grad(lambda u, v, x: (residual(x, u, v) ** 2).sum())(u, v, s)
+    np.testing.assert_allclose(value, squares)
+    np.testing.assert_allclose(by_u, u @ (v.T @ v) / 2 - s @ v, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_close_low_rank_fit_does_not_cancel(dtype):
+    rng = np.random.default_rng(0)
+    u, v = (np.eye(4, dtype=dtype)[rng.integers(4, size=n)] * 1024 for n in (600, 500))
+    array = (u @ v.T / 2) * (1 + np.finfo(dtype).eps ** 0.5 * rng.random((600, 500), dtype))
+    z, exact = ss.jit(residual)(ss.asarray(array, format="csr"), u, v), residual(array, u, v)
+    close = {"rtol": 1e3 * np.finfo(dtype).eps}
+    np.testing.assert_allclose((z**2).sum().item(), (exact**2).sum(dtype=float), **close)
+    np.testing.assert_allclose(z @ np.ones(500, dtype), exact.sum(1, dtype=float), **close)
+
+
+@pytest.mark.parametrize("name", CENTRINGS)
+@pytest.mark.parametrize(
+    "key", [np.s_[::-2], np.s_[5:, np.arange(700) % 3 > 0], np.ix_(range(600), [*range(300)] * 2)]
+)
+def test_a_large_subscript_stays_unevaluated(name, key):
+    s = scipy.sparse.random_array((900, 700), density=0.01, format="csr", rng=0)
+    picked = ss.jit(CENTRINGS[name])(ss.asarray(s))[key]
+    assert "unevaluated" in repr(picked)
+    np.testing.assert_allclose(picked.to_numpy(), CENTRINGS[name](s.toarray())[key], atol=1e-14)
+
+
+def test_any_and_all_skip_the_absent_elements():
+    x = ss.from_coords([[3], [5]], [np.nan], (10**7, 10**6))
+    z = x - np.arange(10.0**6)
+    assert np.isnan(z).any() and not (z <= 0).all() and (z <= 0).all(0).sum() == 10**6 - 1

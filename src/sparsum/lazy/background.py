@@ -7,7 +7,7 @@ row `-mean / std`. In general it is a short sum of products of small arrays.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from typing import TypeAlias
 
@@ -15,13 +15,14 @@ import numpy as np
 
 from sparsum.eager import conversions
 from sparsum.eager.operands import Broadcast
-from sparsum.lazy.base import Constant, Lazy, Leaf, View, view, without_axes
+from sparsum.lazy.base import SMALL, Constant, Lazy, Leaf, View, view, without_axes
 from sparsum.lazy.elementwise import (
-    Cast,
     Elementwise,
     Pattern,
     apply,
     cast,
+    factors_of,
+    is_pointwise,
     made,
     product_of,
     sampled,
@@ -31,16 +32,14 @@ from sparsum.lazy.elementwise import (
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import broadcast_to, without
 from sparsum.scalar.dtypes import BOOL, FLOAT64, Array
-from sparsum.scalar.operators import ADD, FIRST
+from sparsum.scalar.operators import ADD
 
 # A sum of products. Each factor has the rank of the whole, and one element along most axes.
 Terms: TypeAlias = list[list[Lazy]]
 
 _MOST_TERMS = 16
-# A tensor with so few elements is quickest visited in full, which is also exact.
-_SMALL = 2**16
-# Adding the background everywhere, and taking it off the entries, may lose so many bits.
-_SPARE_BITS = 4
+# What is added and taken off again may be so many times larger than what remains.
+LOSS = 256
 
 
 class Parts:
@@ -86,13 +85,17 @@ class Parts:
             return None
         shape, pattern = self.entries.shape, Pattern(self.entries, self.entries.dtype)
         along = [axis for axis in range(len(shape)) if varying[0].shape[axis] == 1]
-        if not along:
+        whole = sum(map(is_low_rank, term))
+        if whole > 1 or not (along or whole):  # Ranks multiply, and more so in the squares.
             return None
+        along = [len(shape) - 1] if whole else along
         squares = partial(_squares, along, shape)
         on_entries, everywhere = squares([self.entries]), squares(term)
         with np.errstate(all="ignore"):
             own = on_entries + everywhere - squares([pattern, *term])
-            large = ~(np.isfinite(everywhere) & (everywhere <= 4**_SPARE_BITS * own))
+            large = ~(np.isfinite(everywhere) & (everywhere <= LOSS * own))
+        if whole and large.any():
+            return None
         stored = squares([pattern])[large] if large.any() else np.zeros(0)
         absent = math.prod(shape[axis] for axis in along) * len(stored) - int(stored.sum())
         return np.expand_dims(large, along), absent
@@ -104,22 +107,53 @@ class Parts:
 class _Viewed(Parts):
     def __init__(self, parts: Parts, through: View) -> None:
         self.parts, self.through = parts, through
-        (entries,), *terms = self._viewed([[parts.entries], *parts.terms])
-        super().__init__(entries, terms)
+        super().__init__(_compact_view(parts.entries, through), self._viewed(parts.terms))
 
     @cached_property
     def summands(self) -> Terms | None:
         return self.parts.summands and self._viewed(self.parts.summands)
 
     def _viewed(self, terms: Terms) -> Terms:
-        (sparse,), *others = terms
-        moved = view(sparse, self.through.shape, self.through.axes)
-        return [[moved], *([_compact_view(f, self.through) for f in term] for term in others)]
+        return [[_compact_view(factor, self.through) for factor in term] for term in terms]
 
 
 def _squares(axes: Sequence[int], shape: tuple[int, ...], factors: list[Lazy]) -> Array:
-    squared = [apply(np.square, cast(apply(np.absolute, f), FLOAT64)) for f in factors]
-    return broadcast_sum(squared, axes, shape).evaluated().to_numpy()
+    squared = [
+        apply(np.multiply, wide(f), _mapped(wide(f), _conjugate))
+        if is_low_rank(f)
+        else apply(np.square, cast(apply(np.absolute, f), FLOAT64))
+        for f in factors
+    ]
+    return broadcast_sum(squared, axes, shape).evaluated().to_numpy().real
+
+
+def is_low_rank(value: Lazy) -> bool:
+    """Whether it is a product of arrays, such as `U @ V.T`, that is larger than they are."""
+    if isinstance(value, View) and value.args:
+        return is_low_rank(value.args[0])
+    is_sum = isinstance(value, Stored) and value.op is ADD and not value.is_sparse
+    return is_sum and value.does_work and value.size > value.read
+
+
+def wide(value: Lazy) -> Lazy:
+    """In double precision, and still a factor that a sum can be moved into."""
+    if value.dtype.kind in "iu":
+        return value
+    return _mapped(value, partial(cast, dtype=np.promote_types(value.computes_in, FLOAT64)))
+
+
+def _conjugate(value: Lazy) -> Lazy:
+    return apply(np.conjugate, value) if value.dtype.kind == "c" else value
+
+
+def _mapped(value: Lazy, function: Callable[[Lazy], Lazy]) -> Lazy:
+    """`function`, which commutes with sums and products, on the arrays that `value` is made of."""
+    if isinstance(value, View) and value.args:
+        return view(_mapped(value.args[0], function), value.shape, value.axes)
+    if not (isinstance(value, Stored) and is_low_rank(value)):
+        return function(value)
+    factors = [_mapped(factor, function) for factor in factors_of(value.args[0])]
+    return Stored(ADD, product_of(factors), value.axes)
 
 
 def broadcast_sum(factors: Sequence[Lazy], axes: Sequence[int], shape: tuple[int, ...]) -> Lazy:
@@ -143,7 +177,7 @@ def _sum(terms: Terms) -> Lazy:
 
 def is_small(value: Lazy) -> bool:
     """Whether it has not many more elements than the arrays that it is made from."""
-    return value.size <= _SMALL + 8 * value.read
+    return value.size <= SMALL + 8 * value.read
 
 
 def split(value: Lazy) -> Parts | None:
@@ -157,7 +191,7 @@ def split(value: Lazy) -> Parts | None:
 
 
 def _parts(value: Lazy) -> Parts | None:
-    if value.size <= _SMALL or value.dtype == BOOL or (value.is_sparse and value.fill == 0):
+    if value.size <= SMALL or (value.is_sparse and value.fill == 0):
         return None
     if not (sparse := sparse_parts(value)) or (not value.is_sparse and is_small(value)):
         return None
@@ -170,20 +204,9 @@ def _parts(value: Lazy) -> Parts | None:
     stored = sum(
         conversions.count_entries(p.evaluated().content) * value.size // p.size for p in sparse
     )
-    if value.is_sparse and value.size <= _SMALL + 8 * stored:
+    if value.is_sparse and value.size <= SMALL + 8 * stored:
         return None
     return Parts(sampled(value, mask).evaluated(), terms)
-
-
-def is_pointwise(value: Lazy) -> bool:
-    """Whether it is a dense function, not yet computed, of some sparse tensor's elements."""
-    plain = isinstance(value, Cast) or (isinstance(value, Elementwise) and value.op is not FIRST)
-    return (
-        (plain or isinstance(value, View))
-        and bool(value.args)
-        and not value.is_sparse
-        and value.has_sparse
-    )
 
 
 def sparse_parts(value: Lazy) -> list[Lazy]:
@@ -211,12 +234,13 @@ def _background(value: Lazy) -> Lazy:
 
 def _terms(value: Lazy, ndim: int) -> Terms | None:
     """None if it is large and is no short sum of products, as `exp(u * v.T)` is not."""
-    if value.size <= _SMALL or value.size <= value.read or isinstance(value, Stored):
-        whole = isinstance(value, Constant) or (
-            isinstance(value, Stored) and value.size > value.read
-        )
-        factor = value if whole else value.evaluated()
-        return [[with_rank(factor, ndim)]]
+    if isinstance(value, Constant) or (value.size > SMALL and is_low_rank(value)):
+        return [[with_rank(value, ndim)]]
+    if value.size <= SMALL or value.size <= value.read:
+        return [[with_rank(value.evaluated(), ndim)]]
+    if isinstance(value, View) and value.args:
+        inner = _terms(value.args[0], value.args[0].ndim)
+        return inner and [[with_rank(_compact_view(f, value), ndim) for f in t] for t in inner]
     if not isinstance(value, Elementwise) or not value.args:
         return None
     args = [_terms(arg, ndim) for arg in value.args]
@@ -224,9 +248,9 @@ def _terms(value: Lazy, ndim: int) -> Terms | None:
     terms: Terms | None = None
     match value.function, args:
         case np.add, [[*left], [*right]]:
-            terms = left + right
+            terms = _without_zeros(left) + _without_zeros(right)
         case np.subtract, [[*left], [*right]]:
-            terms = left + [[*term, minus] for term in right]
+            terms = _without_zeros(left) + [[*term, minus] for term in _without_zeros(right)]
         case np.negative, [[*only]]:
             terms = [[*term, minus] for term in only]
         case (np.multiply, [[*left], [*right]]) | (np.square, [[*left] as right]):
@@ -234,6 +258,10 @@ def _terms(value: Lazy, ndim: int) -> Terms | None:
         case np.divide, [[*left], [[divisor]]]:
             terms = [[*term, apply(np.reciprocal, divisor)] for term in left]
     return terms if terms and len(terms) <= _MOST_TERMS else None
+
+
+def _without_zeros(terms: Terms) -> Terms:
+    return [t for t in terms if not all(isinstance(f, Constant) and not f.value for f in t)]
 
 
 def compact(value: Lazy) -> Lazy:

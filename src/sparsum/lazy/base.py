@@ -34,6 +34,8 @@ _HEAVIEST = 200
 _DEEPEST = 48
 # The effort, in plain operations, of storing an entry and reading it again.
 COSTLY = 8
+# A tensor with so few elements is quickest visited in full, which is also exact.
+SMALL = 2**16
 
 
 class Lazy:
@@ -273,6 +275,9 @@ class View(Lazy):
     @property
     def only_converts(self) -> bool:
         return self.does_work and self.args[0].only_converts
+
+    def is_whole_along(self, axis: int) -> bool:
+        return self.axes.count(axis) > 1
 
     def axis_in(self, arg: Lazy, axis: int) -> int | None:
         return self.axes.index(axis) if axis in self.axes else None

@@ -18,7 +18,7 @@ from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Map, Node
 from sparsum.lazy import derivable, tape
-from sparsum.lazy.base import COSTLY, Constant, Indices, Kernel, Lazy, Leaf, Shape, same_value
+from sparsum.lazy.base import COSTLY, Constant, Indices, Kernel, Lazy, Leaf, Shape, View, same_value
 from sparsum.scalar import operators as ops
 from sparsum.scalar import ufuncs
 from sparsum.scalar.dtypes import BOOL, DType
@@ -273,6 +273,14 @@ def everywhere(kernel: Kernel, node: Node) -> Node:
 
 def _on_pattern(value: Node, leads: Sequence[Node], intersects: bool) -> Node:
     return Map(value.dtype, (value, *leads), ops.FIRST, tuple(range(1, len(leads) + 1)), intersects)
+
+
+def is_pointwise(value: Lazy) -> bool:
+    """Whether it is a dense function, not yet computed, of some sparse tensor's elements."""
+    plain = isinstance(value, Cast | View) or (
+        isinstance(value, Elementwise) and value.op is not ops.FIRST
+    )
+    return plain and bool(value.args) and not value.is_sparse and value.has_sparse
 
 
 def factors_of(value: Lazy) -> list[Lazy]:

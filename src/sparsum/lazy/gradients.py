@@ -20,10 +20,10 @@ from sparsum.lazy import (
     structure,
     tape,
 )
-from sparsum.lazy.background import is_pointwise, is_small
+from sparsum.lazy.background import is_small
 from sparsum.lazy.base import Constant, Lazy, Shape, view
 from sparsum.lazy.derivable import History, Step
-from sparsum.lazy.elementwise import Pattern, apply, cast, sampled, sum_of, where
+from sparsum.lazy.elementwise import Pattern, apply, cast, is_pointwise, sampled, sum_of, where
 from sparsum.lazy.reductions import reduce
 from sparsum.lazy.slopes import SLOPES, Term
 from sparsum.lazy.structure import broadcast_to, with_new_axes

@@ -13,8 +13,9 @@ import numpy as np
 from sparsum.eager import subscripts
 from sparsum.eager.operands import base_of
 from sparsum.lazy import structure, tape
-from sparsum.lazy.background import is_pointwise, sparse_parts, split
+from sparsum.lazy.background import sparse_parts, split
 from sparsum.lazy.base import Constant, Lazy, Leaf
+from sparsum.lazy.elementwise import is_pointwise
 from sparsum.lazy.reductions import contract
 from sparsum.scalar.dtypes import Array
 

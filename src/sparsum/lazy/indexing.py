@@ -18,9 +18,8 @@ from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Map
 from sparsum.lazy import derivable, structure, tape
-from sparsum.lazy.background import is_pointwise
-from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, Shape, same_value, view
-from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, where
+from sparsum.lazy.base import SMALL, Constant, Kernel, Lazy, Leaf, Shape, same_value, view
+from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, is_pointwise, where
 from sparsum.lazy.joining import concatenate, reshape
 from sparsum.lazy.searching import entries_of, nonzero
 from sparsum.lazy.structure import applied, in_numpy, moved, sliced
@@ -146,6 +145,10 @@ def picked(x: Lazy, key: Key) -> Lazy:
     shape = key.shape(key.block)
     if isinstance(x, Constant):
         return Constant(x.value, shape)
+    if is_pointwise(x) and _is_outer(key) and math.prod(shape) > SMALL:
+        for axis, array in zip(key.axes, key.arrays, strict=True):
+            x = structure.pushed_down(x, axis, array.size, partial(take, indices=array.ravel()))
+        return moved(x, key.axes, range(key.position, key.position + len(key.axes)))
     if is_pointwise(x):
         return reshape(_gathered(x, key.axes, key.points, key.position), shape)
     if not x.is_sparse:

@@ -30,6 +30,7 @@ from sparsum.lazy.elementwise import (
     where,
 )
 from sparsum.lazy.stored import Stored
+from sparsum.lazy.structure import broadcast_to
 from sparsum.scalar import ufuncs
 from sparsum.scalar.dtypes import BOOL, FLOAT64, INT64
 from sparsum.scalar.operators import ADD, Operator
@@ -68,7 +69,7 @@ def _over_background(ufunc: np.ufunc, op: Operator, arg: Lazy, axes: Sequence[in
     background = product_of(parts.terms[0])
     if not (level := [axis for axis in axes if background.shape[axis] == 1]):
         return None
-    entries = Refilled(parts.entries, op.identity_in(arg.computes_in))
+    entries = Refilled(broadcast_to(parts.entries, arg.shape), op.identity_in(arg.computes_in))
     stored, absent = Stored(op, entries, level), count_absent(entries, level)
     fills = _repeated(ufunc, without_axes(background, level), absent)
     left = [axis - sum(other < axis for other in level) for axis in axes if axis not in level]

@@ -2,7 +2,8 @@
 
 Such a factor is its excess plus its background everywhere, and the sum is multiplied out. Where
 that would cancel, the factor is instead its entries plus its background off the pattern. A sum off
-a pattern is a whole sum less a sum on it, and those two are then taken without rounding.
+a pattern is a whole sum less a sum on it, and those two are then taken without rounding. If
+the background is itself a product, they are taken in double precision, and the result is checked.
 """
 
 import math
@@ -12,12 +13,14 @@ from itertools import combinations, product
 import numpy as np
 
 from sparsum.lazy.background import (
+    LOSS,
     Parts,
     broadcast_sum,
     compact,
     is_small,
     sparse_parts,
     split,
+    wide,
     with_rank,
 )
 from sparsum.lazy.base import Constant, Lazy, Shape, View, view, without_axes
@@ -33,7 +36,7 @@ from sparsum.lazy.elementwise import (
 )
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import broadcast_to
-from sparsum.scalar.dtypes import FLOAT64
+from sparsum.scalar.dtypes import BOOL
 from sparsum.scalar.operators import MAXIMUM
 
 _MOST_SPLIT = 3
@@ -45,7 +48,7 @@ class _TooLarge(Exception):
 
 def total(value: Lazy, axes: Sequence[int]) -> Lazy | None:
     """The sum along `axes`, or None if it is no better taken this way."""
-    if not value.has_sparse or value.is_sparse:
+    if not value.has_sparse or value.is_sparse or value.dtype == BOOL:
         return None
     # What is built from one tensor's elements is kept whole, so no square is multiplied out.
     factors = factors_of(value)
@@ -64,7 +67,8 @@ def total(value: Lazy, axes: Sequence[int]) -> Lazy | None:
         quick = len(factors) > 1 and all(parts.summands for parts in splits)
         terms = list((_multiplied_out if quick else _exactly)(splits, plain, axes, value.shape))
     except _TooLarge:
-        return None
+        if not (terms := _if_little_cancels(splits, plain, axes, value)):
+            return None
     kept = tuple(size for axis, size in enumerate(value.shape) if axis not in axes)
     result = cast(sum_of(terms), value.dtype)
     return broadcast_to(Everywhere(result) if result.is_sparse else result, kept)
@@ -85,29 +89,59 @@ def _multiplied_out(
 def _exactly(
     splits: list[Parts], plain: list[Lazy], axes: Sequence[int], shape: Shape
 ) -> Iterator[Lazy]:
-    for choice in product(*([None, *parts.terms] for parts in splits)):
-        pairs = list(zip(splits, choice, strict=True))
-        factors = plain + [f for parts, term in pairs for f in term or [parts.entries]]
-        wide = list(map(_wide, factors))
-        avoided = [Pattern(parts.entries, wide[0].dtype) for parts, term in pairs if term]
+    for factors, avoided in _cases(splits, plain):
         yield (
-            _off_patterns(avoided, wide, axes, shape)
+            _off_patterns(avoided, factors, axes, shape)
             if avoided
-            else broadcast_sum(wide, axes, shape)
+            else broadcast_sum(factors, axes, shape)
         )
 
 
-def _wide(value: Lazy) -> Lazy:
-    if isinstance(value, View) and value.args:
-        return view(_wide(value.args[0]), value.shape, value.axes)
-    whole = value.dtype.kind in "iu"
-    return value if whole else cast(value, np.promote_types(value.computes_in, FLOAT64))
+def _cases(splits: list[Parts], plain: list[Lazy]) -> Iterator[tuple[list[Lazy], list[Lazy]]]:
+    """With each split factor on or off its pattern: all the factors, and the patterns to avoid."""
+    for choice in product(*([None, *parts.terms] for parts in splits)):
+        pairs = list(zip(splits, choice, strict=True))
+        chosen = [f for parts, term in pairs for f in term or [parts.entries]]
+        factors = list(map(wide, plain + chosen))
+        yield factors, [Pattern(parts.entries, factors[0].dtype) for parts, term in pairs if term]
+
+
+def _inclusion_and_exclusion(
+    patterns: Sequence[Lazy], factors: list[Lazy], axes: Sequence[int], shape: Shape
+) -> Iterator[Lazy]:
+    """Terms that add up to the sum of the product where none of the patterns is stored."""
+    for size in range(len(patterns) + 1):
+        for some in combinations(patterns, size):
+            term = broadcast_sum([*some, *factors], axes, shape)
+            yield apply(np.negative, term) if size % 2 else term
+
+
+def _if_little_cancels(
+    splits: list[Parts], plain: list[Lazy], axes: Sequence[int], value: Lazy
+) -> list[Lazy] | None:
+    """A background that is too large to sum exactly is summed with rounding, and then checked."""
+    terms = [
+        term.evaluated()
+        for factors, avoided in _cases(splits, plain)
+        for term in _inclusion_and_exclusion(avoided, factors, axes, value.shape)
+    ]
+    total = sum_of(terms).evaluated()
+    if value.dtype.kind not in "fc":
+        return [total]
+    spare = LOSS * np.finfo(value.computes_in).eps / np.finfo(float).eps
+    # The first term is that of the entries alone, which the written form adds up too.
+    sizes = [_largest(term) for term in (total, *terms)]
+    return [total] if max(sizes) / spare <= max(sizes[:2]) and math.isfinite(sizes[0]) else None
+
+
+def _largest(value: Lazy) -> float:
+    return float(Stored(MAXIMUM, apply(np.absolute, value), range(value.ndim)).scalar())
 
 
 def _off_patterns(
     patterns: Sequence[Lazy], factors: list[Lazy], axes: Sequence[int], shape: Shape
 ) -> Lazy:
-    """The sum of the product where none of the patterns is stored, by inclusion and exclusion."""
+    """The sum of the product where none of the patterns is stored, without cancelling."""
     # An infinite fill is no common factor: beside terms of both signs it gives NaN.
     varying = [f for f in factors if any(f.shape[axis] > 1 for axis in axes) or _is_unbounded(f)]
     outside = [without_axes(f, axes) for f in factors if not any(f is v for v in varying)]
@@ -117,11 +151,7 @@ def _off_patterns(
         raise _TooLarge
     total: Lazy = Constant(zero := inside.dtype.type(0))
     for piece, worth in _exactly_summable(inside, count << len(patterns)):
-        share = broadcast_sum([piece], axes, shape)
-        for size in range(1, len(patterns) + 1):
-            for some in combinations(patterns, size):
-                sign = np.subtract if size % 2 else np.add
-                share = apply(sign, share, broadcast_sum([*some, piece], axes, shape))
+        share = sum_of(list(_inclusion_and_exclusion(patterns, [piece], axes, shape)))
         if worth is not None:
             some_left = apply(np.not_equal, share, Constant(zero))
             share = where(some_left, Constant(inside.dtype.type(worth)), Constant(zero))
@@ -153,7 +183,7 @@ def _exactly_summable(value: Lazy, count: int) -> Iterator[tuple[Lazy, float | N
             yield view(piece, value.shape, value.axes), worth
         return
     rest = value.evaluated()
-    while largest := Stored(MAXIMUM, apply(np.absolute, rest), range(rest.ndim)).scalar():
+    while largest := _largest(rest):
         if not math.isfinite(largest) and rest.dtype.kind == "f":
             for worth in (math.inf, -math.inf):
                 yield cast(apply(np.equal, rest, Constant(np.float64(worth))), rest.dtype), worth

@@ -1,7 +1,7 @@
 """Operations that rearrange or select elements, and conversions that respect a fill."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Node
 from sparsum.lazy import derivable, tape
-from sparsum.lazy.base import Constant, Indices, Kernel, Lazy, Leaf, same_value, view
-from sparsum.lazy.elementwise import Everywhere, Pattern, apply, cast, filtered, where
+from sparsum.lazy.base import SMALL, Constant, Indices, Kernel, Lazy, Leaf, same_value, view
+from sparsum.lazy.elementwise import Everywhere, Pattern, apply, cast, filtered, is_pointwise, where
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import BOOL, Array
 
@@ -111,6 +111,8 @@ def strided(
     lazy = Strided(arg, axis, start, step, length, window)
     if isinstance(arg, Constant):
         return Constant(arg.value, lazy.shape)
+    if is_pointwise(arg) and window is None and lazy.size > SMALL:
+        return pushed_down(arg, axis, length, lambda *of: strided(*of, start, step, length))
     if not (isinstance(arg, Leaf) and isinstance(array := arg.content, np.ndarray)) or arg.name:
         return lazy
     shape = lazy.shape
@@ -122,6 +124,24 @@ def strided(
         return as_strided(first, shape, strides, writeable=False)
 
     return Leaf(tape.call(restrided, array))
+
+
+def pushed_down(value: Lazy, axis: int, length: int, pick: Callable[[Lazy, int], Lazy]) -> Lazy:
+    """Picks `length` slices along an axis from the tensors that a large dense `value` is made of,
+    so that it is still not built."""
+
+    @cache
+    def picked(value: Lazy, axis: int) -> Lazy:
+        shape = (*value.shape[:axis], length, *value.shape[axis + 1 :])
+        if isinstance(value, Constant):
+            return Constant(value.value, shape, value.weak)
+        is_large = value.args and not value.has_sparse and value.size > value.read
+        if not (is_pointwise(value) or is_large) or value.is_whole_along(axis):
+            return pick(value.evaluated(), axis)
+        axes = ((arg, value.axis_in(arg, axis)) for arg in value.args)
+        return value.on([arg if own is None else picked(arg, own) for arg, own in axes], shape)
+
+    return picked(value, axis)
 
 
 def windows(arg: Lazy, sizes: Sequence[int], axes: Sequence[int]) -> Lazy:
