@@ -14,7 +14,7 @@ def layer(A, X, W, left, right):
     H = X @ W
     scores = A.pattern() * ((H @ left)[:, None] + H @ right)
     scores = np.maximum(scores, 0.2 * scores).with_fill(-np.inf)
-    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    weights = np.exp(scores - ss.stop_gradient(scores.max(axis=1, keepdims=True)))
     return (weights / weights.sum(axis=1, keepdims=True)) @ H
 
 

@@ -111,6 +111,8 @@ def attention(a, h, w):
         lambda a, h, w: np.sin(np.cumsum(a, 0) @ h.cumsum(-1)).sum() + np.cumsum(w[0]).sum(),
         lambda a, h, w: np.sin(np.diff(a * h[:, 0], 2) @ np.diff(h * h, 2, 0) @ w).sum(),
         lambda a, h, w: np.sin((a * h[:, 0]).tocsc() @ h + np.exp(a).asformat("dense") @ h).sum(),
+        lambda a, h, w: np.sin(ss.from_coords([[4, 0, 4], [1, 2, 1]], h[1], (6, 3)) @ w).sum(),
+        lambda a, h, w: (np.corrcoef(a * h[:, 0] + np.eye(6)) @ h @ w).sum(),
     ],
 )
 def test_programs(function):
@@ -170,3 +172,15 @@ def test_torch_sees_the_same_gradients():
     before = a.to_numpy()
     wrap(lambda a: a)(a).values().zero_()
     np.testing.assert_array_equal(a.to_numpy(), before)
+
+
+def test_a_stopped_value_is_a_constant():
+    a, x = sparse(np.random.default_rng(0), (4, 4), "csr"), np.arange(4.0)
+
+    def loss(a, x, stop=ss.stop_gradient):
+        return (stop(a * a) * a).sum() + stop(x) @ x + stop(x.sum()) * x[0] + (stop(a) @ stop(x))[0]
+
+    value, (by_a, by_x) = ss.value_and_grad(loss, (0, 1))(a, x)
+    np.testing.assert_allclose(value, float(loss(a, x, lambda same: same)))
+    np.testing.assert_allclose(by_a.to_numpy(), a.to_numpy() ** 2)
+    np.testing.assert_allclose(by_x, x + np.array([6, 0, 0, 0]))

@@ -185,3 +185,28 @@ def test_any_and_all_skip_the_absent_elements():
     x = ss.from_coords([[3], [5]], [np.nan], (10**7, 10**6))
     z = x - np.arange(10.0**6)
     assert np.isnan(z).any() and not (z <= 0).all() and (z <= 0).all(0).sum() == 10**6 - 1
+
+
+@pytest.mark.parametrize("options", [{}, {"rowvar": False}, {"bias": True}, {"ddof": 3}])
+def test_covariances_with_large_means(options):
+    rng = np.random.default_rng(0)
+    array = (rng.random((300, 400)) * (rng.random((300, 400)) < 0.05)).astype(np.float32)
+    array[0], array[:, 0] = 1e4 + rng.random(400), 1e4 + rng.random(300)
+    x, expected = ss.asarray(array, format="csr"), np.cov(array, **options)
+    scale = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
+    found = np.cov(x, **options)
+    assert found.dtype == expected.dtype and (abs(elements(found) - expected) < 1e-12 * scale).all()
+
+
+@pytest.mark.parametrize("shape", [(5,), (1, 5), (3, 5)])
+@pytest.mark.parametrize("rowvar", [True, False])
+@pytest.mark.parametrize("dtype", [int, complex])
+def test_small_covariances_agree_with_numpy(shape, rowvar, dtype):
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(4, size=shape) * dtype(1 + 1j if dtype is complex else 1) for _ in "xy")
+    for function in (np.cov, np.corrcoef) if rowvar or shape != (1, 5) else ():
+        for arrays in ((x,), (x, y)):
+            found = function(*(ss.asarray(a, format="csf") for a in arrays), rowvar=rowvar)
+            np.testing.assert_allclose(
+                elements(found), function(*arrays, rowvar=rowvar), strict=True, atol=1e-12
+            )

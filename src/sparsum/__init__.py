@@ -28,6 +28,7 @@ from numpy import (
 from sparsum import loops as ir
 from sparsum import mlir
 from sparsum.array import linalg
+from sparsum.array.covariance import corrcoef, cov
 from sparsum.array.creation import (
     block,
     block_diag,
@@ -166,7 +167,7 @@ from sparsum.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from sparsum import testing
-    from sparsum.array.gradient import grad, value_and_grad
+    from sparsum.array.gradient import grad, stop_gradient, value_and_grad
     from sparsum.array.tuning import tune
     from sparsum.notation.kernel import kernel
 
@@ -175,6 +176,7 @@ _LATE = {
     "kernel": "notation.kernel",
     "tune": "array.tuning",
     "grad": "array.gradient",
+    "stop_gradient": "array.gradient",
     "value_and_grad": "array.gradient",
 }
 
@@ -217,7 +219,9 @@ __all__ = [
     "complex128",
     "concat",
     "concatenate",
+    "corrcoef",
     "count_nonzero",
+    "cov",
     "cumprod",
     "cumsum",
     "cumulative_prod",
@@ -319,6 +323,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "sum",
     "swapaxes",
     "take",

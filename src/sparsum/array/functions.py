@@ -108,12 +108,20 @@ def from_coords(
 ) -> Tensor:
     """A tensor from coordinates of shape `(ndim, n)`, in any order. Duplicates add."""
     shape, element = importing.checked_shape(shape), _element(dtype)
-    given = importing.dense_array(values, element)
     if not np.iterable(coords):
         raise ShapeError(f"coords must have one row for each dimension, not {coords!r}")
     rows = [importing.integers(row, "coordinates") for row in coords]
     if len(rows) != len(shape) or any(row.ndim != 1 for row in rows):
         raise ShapeError(f"coords must have shape ({len(shape)}, n), one row for each dimension")
+    if isinstance(values, Tensor) and values.is_traced and values.ndim == 1:
+
+        def make(array: Any) -> Lazy:
+            return lazy_of(
+                from_coords(rows, array, shape, format=format, dtype=dtype, fill_value=fill_value)
+            )
+
+        return Tensor(structure.listed(lazy_of(values), rows, make))
+    given = importing.dense_array(values, element)
     if not given.ndim:
         given = np.broadcast_to(given, rows[0].shape if rows else (1,))
     format = _optional(format) or operations.default_format(shape, given.size)

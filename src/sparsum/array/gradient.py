@@ -8,7 +8,7 @@ from sparsum.array.jit import Jitted
 from sparsum.array.tensor import Tensor, expression_of, lazy_of
 from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
 from sparsum.lazy import derivable
-from sparsum.lazy.base import Constant, Lazy
+from sparsum.lazy.base import Constant, Lazy, View
 from sparsum.lazy.gradients import gradients
 
 
@@ -23,6 +23,16 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[.
 def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """As `grad`, but the function returns the value of `fn` and then the gradient."""
     return _differentiated(fn, argnums, with_value=True)
+
+
+def stop_gradient(x: Any, /) -> Any:
+    """The same value, which `grad` takes for a constant."""
+    if not (isinstance(x, Tensor) and x.is_traced):
+        return x
+    value = expression_of(x)
+    with derivable.unseen():
+        same = View(value, value.shape, range(value.ndim)) if value.args else copy(value)
+    return Tensor(same)
 
 
 def _differentiated(

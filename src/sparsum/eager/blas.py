@@ -7,7 +7,7 @@ from string import ascii_letters
 import numpy as np
 
 from sparsum.eager import devices
-from sparsum.eager.operands import Broadcast, Content, is_on_gpu
+from sparsum.eager.operands import Broadcast, Content, base_of, is_on_gpu
 from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Access, Definition, Index, Map, Reduce
 from sparsum.runtime import memory
@@ -23,12 +23,15 @@ def contraction(
 ) -> Callable[..., Array] | None:
     match definition.value:
         case Reduce(op=op, args=(Map(is_product=True, args=args),)) if op is ADD:
-            factors = [factor for factor in args if isinstance(factor, Access)]
+            # NumPy multiplies the last two first, swapped. Reversed, A @ B comes out row by row.
+            factors = [factor for factor in args[::-1] if isinstance(factor, Access)]
         case _:
             return None
     arrays = [operands[factor.operand] for factor in factors]
     terms = [[index for index in factor.indices if index != PINNED] for factor in factors]
-    plain = all(type(a) is np.ndarray and a.dtype == definition.value.dtype for a in arrays)
+    plain = all(
+        type(base_of(a)) is np.ndarray and a.dtype == definition.value.dtype for a in arrays
+    )
     on_gpu = all(
         is_on_gpu(a)
         and not isinstance(a, Storage | Broadcast)
@@ -52,11 +55,12 @@ def contraction(
     if on_gpu:
         return lambda *operands: devices.einsum(text, [operands[f.operand] for f in factors])
 
-    def compute(*operands: Array) -> Array:
+    def compute(*operands: Content) -> Array:
         size = math.prod(extents[index] for index in definition.indices)
         memory.ensure_room(size * definition.value.dtype.itemsize, "a dense product")
+        bases = [np.asarray(base_of(operand)) for operand in operands]
         squeezed = (
-            operands[f.operand][tuple(0 if i == PINNED else slice(None) for i in f.indices)]
+            bases[f.operand][tuple(0 if i == PINNED else slice(None) for i in f.indices)]
             for f in factors
         )
         return np.asarray(np.einsum(text, *squeezed, optimize=_OPTIMIZE))

@@ -211,6 +211,10 @@ def _of_running_sum(pull: Lazy, _: int, step: Step) -> Lazy:
     return flipped(structure.running_sum(flipped(broadcast_to(pull, arg.shape)), axis))
 
 
+def _of_listed(pull: Lazy, _: int, step: Step) -> Lazy:
+    return indexing.subscript(broadcast_to(pull, step.result.shape), tuple(step.args[1]))
+
+
 def _of_reformatted(pull: Lazy, _: int, step: Step) -> Lazy:
     content = step.args[0].evaluated().content
     if step.result.is_sparse and (not is_sparse(content) or conversions.format_of(content).pads):
@@ -241,6 +245,7 @@ _RULES: dict[Any, Callable[[Lazy, int, Step], Lazy | None]] = {
     joining.joined: _of_joined,
     moments.variance: _of_variance,
     structure.running_sum: _of_running_sum,
+    structure.listed: _of_listed,
     structure.reformatted: _of_reformatted,
     **dict.fromkeys((cast, base.as_constant, base.computed), _unchanged),
     **dict.fromkeys(

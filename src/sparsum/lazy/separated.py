@@ -67,8 +67,9 @@ def total(value: Lazy, axes: Sequence[int]) -> Lazy | None:
         quick = len(factors) > 1 and all(parts.summands for parts in splits)
         terms = list((_multiplied_out if quick else _exactly)(splits, plain, axes, value.shape))
     except _TooLarge:
-        if not (terms := _if_little_cancels(splits, plain, axes, value)):
+        if (rounded := _if_little_cancels(splits, plain, axes, value)) is None:
             return None
+        terms = [rounded]
     kept = tuple(size for axis, size in enumerate(value.shape) if axis not in axes)
     result = cast(sum_of(terms), value.dtype)
     return broadcast_to(Everywhere(result) if result.is_sparse else result, kept)
@@ -118,7 +119,7 @@ def _inclusion_and_exclusion(
 
 def _if_little_cancels(
     splits: list[Parts], plain: list[Lazy], axes: Sequence[int], value: Lazy
-) -> list[Lazy] | None:
+) -> Lazy | None:
     """A background that is too large to sum exactly is summed with rounding, and then checked."""
     terms = [
         term.evaluated()
@@ -127,11 +128,11 @@ def _if_little_cancels(
     ]
     total = sum_of(terms).evaluated()
     if value.dtype.kind not in "fc":
-        return [total]
+        return total
     spare = LOSS * np.finfo(value.computes_in).eps / np.finfo(float).eps
     # The first term is that of the entries alone, which the written form adds up too.
     sizes = [_largest(term) for term in (total, *terms)]
-    return [total] if max(sizes) / spare <= max(sizes[:2]) and math.isfinite(sizes[0]) else None
+    return total if max(sizes) / spare <= max(sizes[:2]) and math.isfinite(sizes[0]) else None
 
 
 def _largest(value: Lazy) -> float:

@@ -112,7 +112,7 @@ def strided(
     if isinstance(arg, Constant):
         return Constant(arg.value, lazy.shape)
     if is_pointwise(arg) and window is None and lazy.size > SMALL:
-        return pushed_down(arg, axis, length, lambda *of: strided(*of, start, step, length))
+        return pushed_down(arg, axis, length, lambda x, own: strided(x, own, start, step, length))
     if not (isinstance(arg, Leaf) and isinstance(array := arg.content, np.ndarray)) or arg.name:
         return lazy
     shape = lazy.shape
@@ -204,6 +204,12 @@ def in_numpy(function: Callable[..., Any], size: int, *args: Lazy) -> Lazy:
 def running_sum(arg: Lazy, axis: int) -> Lazy:
     elements = Everywhere(arg) if arg.is_sparse else arg
     return in_numpy(partial(np.cumsum, axis=axis, dtype=arg.dtype), arg.size, elements)
+
+
+@derivable.step
+def listed(values: Lazy, points: Sequence[Array], make: Callable[[Array], Lazy]) -> Lazy:
+    """The tensor in which `make` adds each value to the element at its point."""
+    return make(values.evaluated().to_numpy())
 
 
 def numbers(start: int, count: int) -> Lazy:
