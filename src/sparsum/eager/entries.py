@@ -37,7 +37,8 @@ class Entries(NamedTuple):
         type = SparseType.fitting(listed, self.values.dtype, self.shape, count)
         rows = [np.ascontiguousarray(row, type.coordinates) for row in self.coordinates]
         plain = np.ascontiguousarray(self.values)
-        if format == "csr" and self.shape[0] < min(count, NARROW_LIMIT):
+        # Where rows are long, bisecting for each is quicker than a kernel's pass over the entries.
+        if format == "csr" and self.shape[0] < min(count // 16, NARROW_LIMIT):
             starts = rows[0].searchsorted(np.arange(self.shape[0] + 1, dtype=type.coordinates))
             storage = matrix(starts.astype(type.positions), rows[1], plain, self.shape[1])
         else:

@@ -1,8 +1,8 @@
 """Selects and joins the rows of CSR, and so the columns of CSC, as runs of their buffers."""
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -118,17 +118,13 @@ def placed(
 ) -> Storage:
     """Matrices of one dtype, each moved to its corner of a larger one. Those that share rows must
     come from left to right."""
-    ends = [0, *accumulate(part.counts[1] for part in parts)]
-    height, width = shape
+    (height, width), count = shape, sum(part.counts[1] for part in parts)
     purpose = "a concatenation"
-    positions = memory.allocate((height + 1,), index_type(ends[-1]), True, purpose)
-    for part, (top, _) in zip(parts, corners, strict=True):
-        bounds = part.arrays[0]
-        positions[top + 1 : top + len(bounds)] += bounds[1:] - bounds[:-1]
-    np.cumsum(positions, out=positions)
+    positions = memory.buffer(height + 1, index_type(count), False, purpose, "positions")
+    is_stack = _add_up_rows(parts, [top for top, _ in corners], positions)
     dtypes = (index_type(width), parts[0].dtype)
-    new = [memory.buffer(ends[-1], dtype, False, purpose, "entries") for dtype in dtypes]
-    cursors = positions[:-1].copy()
+    new = [memory.buffer(count, dtype, False, purpose, "entries") for dtype in dtypes]
+    cursors = positions if is_stack else positions.copy()
     for part, (top, left) in zip(parts, corners, strict=True):
         bounds, own = part.arrays[0], cursors[top : top + part.shape[0]]
         old = [values.cast(part.arrays[1], dtypes[0]), np.ascontiguousarray(part.values)]
@@ -142,6 +138,24 @@ def placed(
     result = values.stored_once(matrix(positions, new[0], new[1], width))
     assert isinstance(result, Storage)
     return result
+
+
+def _add_up_rows(parts: Sequence[Storage], tops: Sequence[int], positions: Array) -> bool:
+    """Writes the positions of the whole, and tells whether each part is below the one before."""
+    bottoms = [top + part.shape[0] for part, top in zip(parts, tops, strict=True)]
+    if is_stack := all(map(operator.le, bottoms, tops[1:])):
+        row = total = 0
+        for part, top, bottom in zip(parts, tops, bottoms, strict=True):
+            positions[row:top] = total
+            np.add(part.arrays[0][:-1], positions.dtype.type(total), out=positions[top:bottom])
+            row, total = bottom, total + part.counts[1]
+        positions[row:] = total
+    else:
+        positions.fill(0)
+        for part, top, bottom in zip(parts, tops, bottoms, strict=True):
+            positions[top + 1 : bottom + 1] += part.arrays[0][1:] - part.arrays[0][:-1]
+        np.cumsum(positions, out=positions)
+    return is_stack
 
 
 def renumbered(source: Storage, axis: int, numbers: Array, size: int) -> Storage:

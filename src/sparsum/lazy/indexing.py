@@ -280,7 +280,9 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
         point = [item for item in key.items if isinstance(item, int)]
         stored = np.array([] if same_value(value.value, x.fill) else [value.value], x.dtype)
         return applied(partial(rows.with_element, axis=axis, point=point, new=stored), x)
-    new = _scattered(x, key, value)
+    flat = reshape(value, key.shape((math.prod(key.block),)))
+    listed = entries_of(structure.with_fill_of(flat, x.fill))
+    new = _scattered(x, key, listed)
     if axis is not None and not key.axes:
         items = [item for item in key.items if item is not None]
         run = _ascending(items[axis])
@@ -288,6 +290,8 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
             cuts = np.s_[: run.start, run.start : run.stop, run.stop :]
             parts = map(structure.along, (x.evaluated(), new, x.evaluated()), [axis] * 3, cuts)
             return concatenate(list(parts), axis)
+    if len(listed.values) == value.size:  # Each old entry in the region has a new one over it.
+        return where(Pattern(new, BOOL), new, x)
     outside = apply(np.logical_not, _region(key, x.shape))
     if isinstance(outside, Constant):
         return new
@@ -320,11 +324,8 @@ def _as_slice(picked: range) -> slice:
     return slice(picked.start, picked.stop if picked.stop >= 0 else None, picked.step)
 
 
-def _scattered(x: Lazy, key: Key, value: Lazy) -> Lazy:
-    """The elements of `value` that are not the fill, at their places in a tensor like `x`."""
-    tape.spoil()
-    flat = reshape(value, key.shape((math.prod(key.block),)))
-    listed = Entries.of(structure.with_fill_of(flat, x.fill).evaluated().content)
+def _scattered(x: Lazy, key: Key, listed: Entries) -> Lazy:
+    """A value's entries, whose block is one axis, at their places in a tensor like `x`."""
     points = key.points
     if points:
         listed = listed.only(_is_last(points)[listed.coordinates[key.position]])
