@@ -9,6 +9,7 @@ from storage import read_storage
 from support import pick
 
 import sparsum as ss
+from sparsum.eager import dispatch
 from sparsum.lazy.slopes import SLOPES
 
 CASES = int(os.environ.get("SPARSUM_CASES", "80"))
@@ -184,3 +185,20 @@ def test_a_stopped_value_is_a_constant():
     np.testing.assert_allclose(value, float(loss(a, x, lambda same: same)))
     np.testing.assert_allclose(by_a.to_numpy(), a.to_numpy() ** 2)
     np.testing.assert_allclose(by_x, x + np.array([6, 0, 0, 0]))
+
+
+@pytest.mark.parametrize("inner", [lambda a: a, np.tanh])
+def test_sparse_products_are_masked_on_the_way_back(inner):
+    """With a full row and column, any product of it with itself would be full."""
+    n, zeros = 300, np.zeros(299, int)
+    places = np.arange(1, n)
+    a = ss.from_coords([[*zeros, *places], [*places, *zeros]], np.full(2 * n - 2, 0.5), (n, n))
+
+    def loss(a):
+        b = inner(a)
+        return (b * (b @ b.T)).sum()
+
+    with dispatch.recording() as launches:
+        ss.grad(loss)(a)
+    assert max(launch.result.nbytes for launch in launches) < 2 * a.nbytes
+    check(loss, a + ss.eye(n, format="csr"))

@@ -65,9 +65,10 @@ class Parts:
                 large, absent = found
                 if (room := room - absent) < 0:
                     return None
-                if large.any():
+                if absent:
                     lines = broadcast_to(without(Leaf(large), np.False_).evaluated(), mask.shape)
                     mask = apply(np.bitwise_or, Pattern(mask, BOOL), lines)
+                if large.any():
                     zero = Constant(entries.dtype.type(0))
                     term = [
                         where(Leaf(large), zero, f).evaluated() if f.shape == large.shape else f

@@ -260,7 +260,7 @@ class View(Lazy):
 
     def __init__(self, arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> None:
         super().__init__(shape, arg.dtype, arg.fill, [arg])
-        self.axes = tuple(axes)
+        self.axes, self.is_sparse_sum = tuple(axes), arg.is_sparse_sum and self.size == arg.size
         self.spread = frozenset(a for d, a in enumerate(axes) if d in arg.spread and a is not None)
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:

@@ -44,6 +44,7 @@ def gradients(history: History, result: Lazy, seed: Lazy, sources: Sequence[Lazy
             for number, arg in enumerate(step.args):
                 if history.varies(arg) and (share := _RULES[step.function](pull, number, step)):
                     share = cast(_summed_to(share, step, arg), arg.dtype)
+                    share = share if id(arg) in shifting else _within(share, arg)
                     pulls.setdefault(id(arg), []).append(share.shallow())
     return [_like(source, pulls.get(id(source), [])) for source in sources]
 
@@ -71,14 +72,18 @@ def _masked(pull: Lazy, value: Lazy) -> Lazy:
     return sampled(broadcast_to(pull, value.shape), value).evaluated()
 
 
+def _within(share: Lazy, value: Lazy) -> Lazy:
+    """A sparse sum may be far fuller than `value`. As a factor, the pattern reaches into it."""
+    has_sum = any(factor.is_sparse_sum for factor in elementwise.factors_of(share))
+    masks = has_sum and value.is_sparse and not value.is_sparse_sum
+    return apply(np.multiply, share, Pattern(value, value.dtype)) if masks else share
+
+
 def _like(source: Lazy, shares: list[Lazy]) -> Lazy:
     pull = broadcast_to(sum_of(shares or [Constant(source.dtype.type(0))]), source.shape)
-    if not source.is_sparse:
-        return elementwise.Everywhere(pull) if pull.is_sparse else pull
-    # As a factor, the pattern reaches into a sparse sum and masks it.
-    return sampled(
-        apply(np.multiply, pull, Pattern(source, source.dtype)) if pull.is_sparse else pull, source
-    )
+    if source.is_sparse:
+        return sampled(pull, source)
+    return elementwise.Everywhere(pull) if pull.is_sparse else pull
 
 
 def _summed_to(share: Lazy, step: Step, arg: Lazy) -> Lazy:
