@@ -196,6 +196,18 @@ print((a @ a).nnz)
     assert python(code) == ["90000"]
 
 
+def test_a_job_makes_do_when_no_thread_can_start():
+    code = """
+import threading
+from sparsum.runtime import threads
+threading.stack_size(2**50)
+with threads.forced(4):
+    total = ss.asarray(np.ones((99, 99)), format="csr").sum()
+print(total.item(), threads.state[threads.Field.STARTED])
+"""
+    assert python(code) == ["9801.0", "0"]
+
+
 @pytest.fixture
 def commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -20,6 +20,14 @@ from sparsum.runtime.state import Field
 PATIENCE = 60
 
 
+@pytest.fixture(autouse=True)
+def usual_handler():
+    """A shell starts background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def assert_interrupted(function, error=KeyboardInterrupt, number=signal.SIGINT):
     """The signal is sent only once a kernel is running, which would otherwise take many minutes."""
     sent, done = [], threading.Event()
