@@ -45,10 +45,8 @@ class IndexKernel(Explained):
     def run(self, operands: Mapping[str, Any], extents: Mapping[str, int]) -> Tensor:
         """`extents` are those that no operand gives."""
         lazies = {name: self._operand(name, value) for name, value in operands.items()}
-        value, format = (
-            self._build(lazies, extents, lambda part: part.evaluated()),
-            self.formats.get(self.statement.name),
-        )
+        value = self._build(lazies, extents, lambda part: part.evaluated())
+        format = self.formats.get(self.statement.name)
         if self.schedule is not None:
             content = compute_whole(value, self.statement.indices, self.schedule, format)
         else:
@@ -64,20 +62,13 @@ class IndexKernel(Explained):
         def precompute(part: Lazy) -> Lazy:
             return Leaf(compute_whole(part, part.labels, None, None), part.fill)
 
-        value, format = (
-            cast(self._build(operands, extents, precompute), dtype),
-            self.formats[self.statement.name],
-        )
-        if value.fill and not format.is_dense:
-            raise FormatError(
-                f"{self.statement.name} would have the fill {value.fill}: make it dense"
-            )
-        compute_whole(
-            Everywhere(value) if value.fill else value,
-            self.statement.indices,
-            self.schedule,
-            format,
-        )
+        value = cast(self._build(operands, extents, precompute), dtype)
+        name, indices, _ = self.statement
+        if value.fill:
+            if not self.formats[name].is_dense:
+                raise FormatError(f"{name} would have the fill {value.fill}: make it dense")
+            value = Everywhere(value)
+        compute_whole(value, indices, self.schedule, self.formats[name])
 
     def _build(
         self,
@@ -88,9 +79,8 @@ class IndexKernel(Explained):
         for name, operand in operands.items():
             if isinstance(operand, Leaf):
                 operand.name = name
-        extents = meaning.extents_of(
-            self.statement, {n: a.shape for n, a in operands.items()}, extents
-        )
+        shapes = {name: operand.shape for name, operand in operands.items()}
+        extents = meaning.extents_of(self.statement, shapes, extents)
         # The whole right side needs no temporary: it gets a workspace wherever one is needed.
         parts = dict.fromkeys(self.precomputed - {self.statement.value}, precompute)
         return meaning.build(self.statement, operands, extents, parts)

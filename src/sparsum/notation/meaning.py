@@ -1,6 +1,6 @@
 """Turns a statement and its operands into an array expression."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,15 @@ import numpy as np
 from sparsum.errors import ShapeError
 from sparsum.lazy import elementwise, reductions, structure
 from sparsum.lazy.base import Constant, Lazy, view
-from sparsum.notation.syntax import Element, Operation, Statement, Term, elements, indices_of
+from sparsum.notation.syntax import (
+    Element,
+    Operation,
+    Statement,
+    Subscript,
+    Term,
+    elements,
+    indices_of,
+)
 
 Extents = Mapping[str, int]
 
@@ -36,25 +44,30 @@ def extents_of(
                     f"{subscript.name} goes to {size} in {element.name}, "
                     f"but to {extents[subscript.name]} elsewhere"
                 )
-    free: dict[str, int] = {}
-    for _, (index, step, window, offset), size in affine:
-        if index not in extents and (window is None or window in extents):
-            reach = max((size - offset - extents.get(window or "", 1)) // step + 1, 0)
-            free[index] = min(reach, free.get(index, reach))
-        elif index in extents and window is not None and window not in extents:
-            reach = max(size - offset - step * (extents[index] - 1), 0)
-            free[window] = min(reach, free.get(window, reach))
-    extents |= free
+    extents |= _reaches([(subscript, size) for _, subscript, size in affine], extents)
     for index in (*statement.indices, *indices_of(statement.value)):
         if index not in extents:
             raise ShapeError(f"nothing says how far {index} goes")
     for name, (index, step, window, offset), size in affine:
-        if (
-            extents[index]
-            and step * (extents[index] - 1) + extents.get(window or "", 1) + offset > size
-        ):
+        width = 1 if window is None else extents[window]
+        if extents[index] and step * (extents[index] - 1) + width + offset > size:
             raise ShapeError(f"a subscript with {index} runs past the end of {name}")
     return extents
+
+
+def _reaches(affine: Sequence[tuple[Subscript, int]], known: Extents) -> dict[str, int]:
+    """How far each index can go that is the one unknown in a subscript, of a given size."""
+    reaches: dict[str, int] = {}
+    for (index, step, window, offset), size in affine:
+        width = 1 if window is None else known.get(window)
+        if index not in known and width is not None:
+            unknown, reach = index, (size - offset - width) // step + 1
+        elif index in known and window is not None and width is None:
+            unknown, reach = window, size - offset - step * (known[index] - 1)
+        else:
+            continue
+        reaches[unknown] = max(min(reach, reaches.get(unknown, reach)), 0)
+    return reaches
 
 
 def build(
@@ -75,13 +88,10 @@ def build(
         if isinstance(term, Element):
             part = _subscripted(term, operands[term.name], extents)
         elif isinstance(term, Operation):
-            others = [
-                [i for other in term.args[:n] + term.args[n + 1 :] for i in indices_of(other)]
-                for n in range(len(term.args))
-            ]
-            args = [
-                visit(arg, outside.union(used)) for arg, used in zip(term.args, others, strict=True)
-            ]
+            args = []
+            for n, arg in enumerate(term.args):
+                others = term.args[:n] + term.args[n + 1 :]
+                args.append(visit(arg, outside.union(*map(indices_of, others))))
             indices = tuple(dict.fromkeys(index for arg in args for index in arg.indices))
             value = elementwise.apply(term.ufunc, *(aligned(arg, indices) for arg in args))
             if isinstance(value, Constant) and not any(elements(term)):
@@ -98,23 +108,16 @@ def build(
         value.labels = kept
         return _Labelled(precomputed[term](value) if term in precomputed else value, kept)
 
-    return aligned(
-        visit(statement.value, frozenset(statement.indices)), statement.indices, whole=True
-    )
+    result = visit(statement.value, frozenset(statement.indices))
+    return aligned(result, statement.indices, whole=True)
 
 
 def _subscripted(element: Element, value: Lazy, extents: Extents) -> _Labelled:
-    windows = []
+    windows: list[str] = []
     for axis, subscript in enumerate(element.subscripts):
         if not subscript.is_plain:
             index, step, window, offset = subscript
-            value = structure.strided(
-                value,
-                axis,
-                offset,
-                step,
-                extents[index],
-                None if window is None else extents[window],
-            )
-            windows += [window] if window else []
+            width = None if window is None else extents[window]
+            value = structure.strided(value, axis, offset, step, extents[index], width)
+            windows += subscript.names[1:]
     return _Labelled(value, (*(subscript.name for subscript in element.subscripts), *windows))

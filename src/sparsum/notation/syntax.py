@@ -20,6 +20,7 @@ from sparsum.errors import NotationError
 
 _LONGEST, _DEEPEST, _MOST_INDICES = 20_000, 128, 64
 _TOO_DEEP = f"operations nest at most {_DEEPEST} deep"
+_NOT_A_SUBSCRIPT = "a subscript is an index, or like 2*i + j + 1"
 _OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -69,8 +70,9 @@ class Statement(NamedTuple):
 
 def terms(term: Term) -> Iterator[Term]:
     yield term
-    for arg in term.args if isinstance(term, Operation) else ():
-        yield from terms(arg)
+    if isinstance(term, Operation):
+        for arg in term.args:
+            yield from terms(arg)
 
 
 def grouped(term: Term, part: Term) -> Term:
@@ -160,7 +162,7 @@ class _Reader:
 
     def term(self, node: ast.expr) -> Term:
         match node:
-            case ast.Constant(int() | float() as number) if not isinstance(number, bool):
+            case ast.Constant(int() | float() as number):
                 return number
             case ast.Name():
                 return Element(self.name(node), ())
@@ -174,17 +176,15 @@ class _Reader:
 
     def subscript(self, node: ast.expr) -> Subscript:
         parts = list(self.addends(node))
-        named = sorted(((step, name) for step, name in parts if name), reverse=True)
-        if (
-            not 1 <= len(named) <= 2
-            or named[-1][0] < 1
-            or (len(named) == 2 and (named[1][0] != 1 or named[0][1] == named[1][1]))
-        ):
-            _refuse(self.text, node.col_offset, "a subscript is an index, or like 2*i + j + 1")
-        if named[0][0] == 1:
-            named = [(step, name) for step, name in parts if name]
-        window = named[1][1] if len(named) == 2 else None
-        return Subscript(named[0][1], named[0][0], window, sum(n for n, name in parts if not name))
+        offset = sum(number for number, name in parts if not name)
+        match [(step, name) for step, name in parts if name]:
+            case [(step, name)] if step > 0:
+                return Subscript(name, step, None, offset)
+            case [(step, name), (1, window)] | [(1, window), (step, name)] if (
+                step > 0 and name != window
+            ):
+                return Subscript(name, step, window, offset)
+        _refuse(self.text, node.col_offset, _NOT_A_SUBSCRIPT)
 
     def addends(self, node: ast.expr) -> Iterator[tuple[int, str]]:
         match node:
@@ -199,4 +199,4 @@ class _Reader:
             ):
                 yield step, self.name(name)
             case _:
-                _refuse(self.text, node.col_offset, "a subscript is an index, or like 2*i + j + 1")
+                _refuse(self.text, node.col_offset, _NOT_A_SUBSCRIPT)
