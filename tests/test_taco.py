@@ -9,6 +9,7 @@ import pytest
 from support import assert_same, random_array
 
 import sparsum as ss
+from sparsum.backend import c
 from sparsum.cli import main, taco_flags
 
 M = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]])
@@ -109,6 +110,31 @@ def test_the_c_computes_what_the_kernel_does(line, tmp_path):
     ctypes.memset(out.vals, 1, out.vals_size * expected.dtype.itemsize)
     assert library.my_compute(ctypes.byref(out), *inputs) == 0
     assert_same(unpack(out, expected), expected.to_numpy())
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_extreme_constants_keep_their_values_in_c(tmp_path):
+    numbers = [np.int64(-(2**63)), np.uint64(2**64 - 1), np.complex64(complex(0.1, -np.inf))]
+    lines = [
+        f"{c.c_type(x.dtype)} x{n} = {c.literal(x.item(), x.dtype)};" for n, x in enumerate(numbers)
+    ]
+    (tmp_path / "k.c").write_text(c.PRELUDE + "\n".join(lines))
+    subprocess.run(["gcc", "-Werror", "-shared", "k.c", "-o", "k.so"], cwd=tmp_path, check=True)
+    library = ctypes.CDLL(str(tmp_path / "k.so"))
+    for n, x in enumerate(numbers):
+        assert bytes((ctypes.c_char * 8).in_dll(library, f"x{n}")) == x.tobytes()
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_a_full_arena_refuses_more_buffers(tmp_path):
+    program = """int main(void) {
+      arena_t arena = {.count = 0};
+      while (arena.count <= 1024 && take(&arena, 1, 1, false)) {}
+      return arena.count != 1024;
+    }"""
+    (tmp_path / "k.c").write_text(c.PRELUDE + program)
+    subprocess.run(["gcc", "-Wall", "-Werror", "k.c", "-o", "k"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "k"]).returncode == 0
 
 
 @pytest.mark.parametrize(

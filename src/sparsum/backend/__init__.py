@@ -1,1 +1,1 @@
-"""Emitters: the loop IR as LLVM IR, and LLVM IR as machine code."""
+"""Emitters: the loop IR as LLVM text, PTX, C or MLIR, and LLVM text as machine code."""

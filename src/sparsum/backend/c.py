@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
+from sparsum.backend.arguments import used_parameters
+from sparsum.backend.names import identifier
 from sparsum.loops import expressions as ex
+from sparsum.loops import printer
 from sparsum.loops import statements as st
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import BOOL, INDEX, DType
@@ -33,6 +36,7 @@ static inline int omp_get_max_threads(void) { return 1; }
 typedef struct { void *buffers[1024]; int count; } arena_t;
 
 static inline void *take(arena_t *arena, int64_t count, size_t size, bool zeroed) {
+  if (arena->count == sizeof arena->buffers / sizeof(void *)) return NULL;
   void *buffer = zeroed ? calloc(count + 1, size) : malloc((count + 1) * size);
   return arena->buffers[arena->count++] = buffer;
 }
@@ -46,6 +50,14 @@ _TYPES = {
     "c16": "double _Complex",
 }
 _FUNCTIONS = {ops.SQRT: "sqrt", ops.ABSOLUTE: "fabs"} | {op: op.name for op in ops.ROUNDINGS}
+_MACROS = {ops.MINIMUM: "MIN", ops.MAXIMUM: "MAX"}
+_BUILTINS = {
+    ops.TRAILING_ZEROS: "__builtin_ctzll({0})",
+    ops.LEADING_ZEROS: "({0} ? __builtin_clzll({0}) : 64)",
+    ops.ONES: "__builtin_popcountll({0})",
+    ops.COMPLEX: "__builtin_complex({0}, {1})",
+    ops.IMAGINARY: "__imag__({0})",
+}
 _RESERVED = frozenset(
     """auto bool break case char const continue default do double else enum extern false float for
     goto if inline int long register restrict return short signed sizeof static struct switch true
@@ -64,41 +76,39 @@ def literal(value: complex, dtype: DType) -> str:
     if dtype == BOOL:
         return str(bool(value)).lower()
     if dtype.kind in "iu":
-        return (
-            "INT64_MAX" if value == 2**63 - 1 else f"{value}" + "ULL" * (int(value.real) >= 2**63)
-        )
+        limits: dict[complex, str] = {2**63 - 1: "INT64_MAX", -(2**63): "INT64_MIN"}
+        return limits.get(value, f"{value}ULL" if int(value.real) >= 2**63 else str(value))
     if value.imag:
-        return f"({value.real!r} + {value.imag!r}i)"
-    if not math.isfinite(value.real):
-        return "NAN" if math.isnan(value.real) else "-" * (value.real < 0) + "INFINITY"
-    return repr(float(value.real)) + "f" * (np.finfo(dtype).bits == 32)
+        real = np.finfo(dtype).dtype
+        parts = (f"({c_type(real)}){literal(part, real)}" for part in (value.real, value.imag))
+        return f"__builtin_complex({', '.join(parts)})"
+    if math.isnan(value.real):
+        return "NAN"
+    if math.isinf(value.real):
+        return "-INFINITY" if value.real < 0 else "INFINITY"
+    return repr(float(value.real)) + _suffix(dtype)
 
 
-class Names:
+def _suffix(dtype: DType) -> str:
+    """That of a literal, or of a function of the C library, for floats of this precision."""
+    return "f" if np.finfo(dtype).bits == 32 else ""
+
+
+class Names(printer.Names):
     """C identifiers, each given once, as near their hints as possible."""
 
     def __init__(self) -> None:
-        self._given: dict[object, str] = {}
-        self._taken = set(_RESERVED)
-
-    def __getitem__(self, thing: ex.Var | ex.Memory | st.Label) -> str:
-        if thing not in self._given:
-            self._given[thing] = self.fresh(thing.name)
-        return self._given[thing]
+        super().__init__()
+        self._taken.update(_RESERVED)
 
     def fresh(self, hint: str) -> str:
-        stem = re.sub(r"\W|^(?=\d)", "_", hint, flags=re.ASCII)
-        stem += "_" * bool(_LIKE_RESERVED.search(stem))
-        name = next(
-            n for n in (stem if k == 1 else f"{stem}{k}" for k in count(1)) if n not in self._taken
-        )
-        self._taken.add(name)
+        stem = identifier(hint)
+        if _LIKE_RESERVED.search(stem):
+            stem += "_"
+        numbered = (f"{stem}{number}" for number in count(2))
+        name = next(name for name in chain([stem], numbered) if name not in self._taken)
+        self._taken[name] += 1
         return name
-
-
-def used_parameters(kernel: st.Kernel) -> list[int]:
-    free = set(st.free_names(kernel.body))
-    return [number for number, param in enumerate(kernel.params) if param in free]
 
 
 def function(name: str, kernel: st.Kernel) -> str:
@@ -117,6 +127,15 @@ def function(name: str, kernel: st.Kernel) -> str:
     lines += writer.body(kernel.body)
     lines += [f"  *{out} = {writer.names[r]};" for out, r in zip(outs, kernel.results, strict=True)]
     return "\n".join([*lines, "  return 0;", "}"])
+
+
+def _while_loop(block: st.Block) -> tuple[ex.Expr, st.Body]:
+    """The condition and the body of a block that repeats. It may begin with its own exit."""
+    match block.body:
+        case (st.If(done, _, (st.Leave(label),), ()), *rest) if label is block.label:
+            negated = isinstance(done, ex.Apply) and done.op is ops.NOT
+            return done.args[0] if negated else ~done, tuple(rest)
+    return ex.TRUE, block.body
 
 
 class _Writer:
@@ -143,7 +162,8 @@ class _Writer:
         text, name = self.expression, self.names.__getitem__
         match statement:
             case st.Let(var, value):
-                yield f"{'const ' * (not var.mutable)}{self.declare(var)} = {text(value)};"
+                qualifier = "" if var.mutable else "const "
+                yield f"{qualifier}{self.declare(var)} = {text(value)};"
             case st.Assign(var, value, mask, op):
                 yield self.assignment(name(var), value, mask, op)
             case st.Store(memory, index, value, mask, op):
@@ -152,7 +172,9 @@ class _Writer:
                 yield from self.counted(statement)
             case st.If(condition, _, body, otherwise):
                 yield from (f"if ({text(condition)}) {{", *self.body(body))
-                yield from ("} else {", *self.body(otherwise), "}") if otherwise else "}"
+                if otherwise:
+                    yield from ("} else {", *self.body(otherwise))
+                yield "}"
             case st.Block():
                 yield from self.block(statement)
             case st.Leave(label):
@@ -169,7 +191,7 @@ class _Writer:
             case st.View(memory, address):
                 yield f"{self.declare(memory)} = ({c_type(memory.dtype)} *)({text(address)});"
             case st.Prefetch(address):
-                yield f"__builtin_prefetch((void *){text(address, True)});"
+                yield f"__builtin_prefetch((void *){text(address, nested=True)});"
             case st.Fail():
                 yield "return 1;" if self.part is None else f"failed = 1; {self.jump(self.part)}"
 
@@ -178,72 +200,67 @@ class _Writer:
         return f"goto {self.names[label]};"
 
     def landing(self, label: st.Label) -> list[str]:
-        return [f"{self.names[label]}:;"] * (label in self.jumped)
+        return [f"{self.names[label]}:;"] if label in self.jumped else []
 
     def counted(self, loop: st.For) -> Iterator[str]:
-        counter, start, stop = (
-            self.names[loop.var],
-            self.expression(loop.start),
-            self.expression(loop.stop, True),
-        )
+        counter, start = self.names[loop.var], self.expression(loop.start)
+        stop = self.expression(loop.stop, nested=True)
         if loop.stop.args or (isinstance(loop.stop, ex.Var) and loop.stop.mutable):
-            start, stop = f"{start}, {(end := self.names.fresh(counter + '_end'))} = {stop}", end
-        yield from [f"#pragma GCC unroll {loop.unroll}"] * (loop.unroll > 1)
+            end = self.names.fresh(f"{counter}_end")  # C would compute the bound at every step.
+            start, stop = f"{start}, {end} = {stop}", end
+        if loop.unroll > 1:
+            yield f"#pragma GCC unroll {loop.unroll}"
         yield f"for (int64_t {counter} = {start}; {counter} < {stop}; {counter}++) {{"
         yield from (*self.loop_body(loop.body, None), "}")
 
     def block(self, block: st.Block) -> Iterator[str]:
-        opening, body = "while (true) {" if block.repeats else "do {", block.body
-        match body:
-            case (st.If(condition, _, (st.Leave(label),), ()), *_) if (
-                label is block.label and block.repeats
-            ):
-                negated = isinstance(condition, ex.Apply) and condition.op is ops.NOT
-                opening, body = (
-                    f"while ({self.expression(condition.args[0] if negated else ~condition)}) {{",
-                    body[1:],
-                )
-        yield from (
-            opening,
-            *self.loop_body(body, block.label),
-            "}" if block.repeats else "} while (false);",
-        )
+        if not block.repeats:
+            yield from ("do {", *self.loop_body(block.body, block.label), "} while (false);")
+        else:
+            goes_on, body = _while_loop(block)
+            yield f"while ({self.expression(goes_on)}) {{"
+            yield from (*self.loop_body(body, block.label), "}")
         yield from self.landing(block.label)
 
     def parallel(self, loop: st.Parallel) -> Iterator[str]:
+        """No thread may return from inside the loop, so a failure is reported after it."""
         part, end = self.names[loop.part], st.Label("next_part")
         self.part = end
         body = self.loop_body(loop.body, None)
-        self.part, fails = None, end in self.jumped
-        yield from ["{ int failed = 0;"] * fails
-        clauses = f"num_threads({self.expression(loop.workers)})" + " reduction(|: failed)" * fails
+        self.part, can_fail = None, end in self.jumped
+        clauses = f"num_threads({self.expression(loop.workers)})"
+        if can_fail:
+            yield "{ int failed = 0;"
+            clauses += " reduction(|: failed)"
         yield f"#pragma omp parallel for schedule(dynamic) {clauses}"
-        yield f"for (int64_t {part} = 0; {part} < {self.expression(loop.parts, True)}; {part}++) {{"
+        parts = self.expression(loop.parts, nested=True)
+        yield f"for (int64_t {part} = 0; {part} < {parts}; {part}++) {{"
         if loop.worker in set(st.free_names(loop.body)):
             yield f"  const int64_t {self.names[loop.worker]} = omp_get_thread_num();"
-        yield from (*body, *self.landing(end), "}", *["if (failed) return 1; }"] * fails)
+        yield from (*body, *self.landing(end), "}")
+        if can_fail:
+            yield "if (failed) return 1; }"
 
     def assignment(self, target: str, value: ex.Expr, mask: ex.Expr, op: Operator | None) -> str:
-        guard, text = (
-            "" if ex.is_true(mask) else f"if ({self.expression(mask)}) ",
-            self.expression(value),
-        )
+        guard = "" if ex.is_true(mask) else f"if ({self.expression(mask)}) "
+        text = self.expression(value)
         if op is None or op.symbol:
             return f"{guard}{target} {op.symbol if op else ''}= {text};"
-        return f"{guard}{target} = {'MIN' if op is ops.MINIMUM else 'MAX'}({target}, {text});"
+        return f"{guard}{target} = {_MACROS[op]}({target}, {text});"
 
     def expression(self, node: ex.Expr, nested: bool = False) -> str:
+        """With `nested`, it has whatever brackets it needs as an operand."""
         text = self.unbracketed(node)
-        simple = re.fullmatch(r"\w+|[\d.]+f?", text) or (
-            isinstance(node, ex.Load) and ex.is_true(node.args[1])
+        binds_tightly = (
+            re.fullmatch(r"\w+|[\d.]+f?", text)
+            or isinstance(node, ex.Cast)
+            or (isinstance(node, ex.Load) and ex.is_true(node.args[1]))
+            or (isinstance(node, ex.Apply) and not node.op.symbol)
         )
-        called = isinstance(node, ex.Apply) and not node.op.symbol
-        return (
-            f"({text})" if nested and not (simple or called or isinstance(node, ex.Cast)) else text
-        )
+        return f"({text})" if nested and not binds_tightly else text
 
     def unbracketed(self, node: ex.Expr) -> str:
-        args, type = [self.expression(arg, True) for arg in node.args], c_type(node.dtype)
+        args, type = [self.expression(arg, nested=True) for arg in node.args], c_type(node.dtype)
         match node:
             case ex.Const():
                 return literal(node.value, node.dtype)
@@ -265,20 +282,12 @@ class _Writer:
 
     def application(self, node: ex.Apply, args: list[str]) -> str:
         op, dtype = node.op, node.args[0].dtype
-        if op in (ops.MINIMUM, ops.MAXIMUM):
-            return f"{op.name[:3].upper()}({', '.join(map(self.expression, node.args))})"
-        if op is ops.TRAILING_ZEROS:
-            return f"__builtin_ctzll({args[0]})"
-        if op is ops.LEADING_ZEROS:
-            return f"({args[0]} ? __builtin_clzll({args[0]}) : 64)"
-        if op is ops.ONES:
-            return f"__builtin_popcountll({args[0]})"
-        if op is ops.COMPLEX:
-            return f"__builtin_complex({', '.join(args)})"
-        if op is ops.IMAGINARY:
-            return f"__imag__({args[0]})"
+        if op in _MACROS:
+            return f"{_MACROS[op]}({', '.join(map(self.expression, node.args))})"
+        if op in _BUILTINS:
+            return _BUILTINS[op].format(*args)
         if name := op.library or _FUNCTIONS.get(op):
-            return f"{name}{'f' * (dtype.itemsize == 4)}({', '.join(args)})"
+            return f"{name}{_suffix(dtype)}({', '.join(args)})"
         symbol = "!" if op is ops.NOT and dtype == BOOL else op.symbol
         if op is ops.LEFT_SHIFT and dtype == INDEX:
             return f"(int64_t)((uint64_t){args[0]} << {args[1]})"

@@ -48,8 +48,10 @@ class _Flags:
             case st.Block(label, repeats, body):
                 self.left[label] = ir.var("left", ir.FALSE)
                 body, done = self.rewritten(body), self.any_left([label, *_exits(statement)])
-                last = st.If(done, False, (st.Leave(label),), ())
-                ir.emit(*([st.Block(label, True, (*body, last))] if repeats else body))
+                if repeats:
+                    last = st.If(done, False, (st.Leave(label),), ())
+                    body = (st.Block(label, True, (*body, last)),)
+                ir.emit(*body)
             case st.For() if _exits(statement):
                 ir.emit(*self.rewritten(_as_block(statement)))
             case _:

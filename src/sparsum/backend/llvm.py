@@ -53,6 +53,11 @@ def emit_functions(functions: Iterable[st.Function], target: Target) -> Module:
     return module
 
 
+def unaliased(params: Iterable[Register]) -> str:
+    """A list of parameters, which promises that no two of its pointers reach the same memory."""
+    return ", ".join(f"ptr noalias {p.name}" if p.type == POINTER else str(p) for p in params)
+
+
 def _type_of_name(name: ex.Var | ex.Memory) -> Type:
     return POINTER if isinstance(name, ex.Memory) else type_of(name.dtype, name.lanes)
 
@@ -75,7 +80,7 @@ def _emit_task(
     inner = FunctionWriter(module)
     params = [inner.parameter(name) for name in (*used.values(), *numbers)]
     fixed = [_CONTEXT, Register(POINTER, "%sink")]
-    listed = ", ".join(str(p).replace("ptr ", "ptr noalias ") for p in (*fixed, *params))
+    listed = unaliased([*fixed, *params])
     inner.define(f"define internal i64 @{symbol}.body({listed}) noinline nounwind", body)
 
     outer = FunctionWriter(module)
@@ -101,12 +106,12 @@ class FunctionWriter(ValueWriter):
             self.fresh(reserved)
 
     def parameter(self, name: ex.Var | ex.Memory) -> Register:
-        if isinstance(name, ex.Var) and name.mutable:
-            register = Register(_type_of_name(name), self.fresh(name.name))
+        register = Register(_type_of_name(name), self.fresh(name.name))
+        if isinstance(name, ex.Var):
             self.bind(name, register)
-            return register
-        self.bound[name] = Register(_type_of_name(name), self.fresh(name.name))
-        return self.bound[name]
+        else:
+            self.bound[name] = register
+        return register
 
     def define(self, header: str, body: st.Body, status: Register | None = None) -> None:
         self.body(body)
@@ -165,16 +170,14 @@ class FunctionWriter(ValueWriter):
             self.load_apart(let.var, let.value)
 
     def emit_assign(self, assign: st.Assign) -> None:
-        old, value, op = self.value(assign.var), assign.value, assign.op
-        if ex.is_true(assign.mask):
-            new = self.accumulate(op, old, value) if op else self.value(value)
-        elif op is ops.ADD and value.dtype.kind == "f":
+        old, value, mask, op = self.value(assign.var), assign.value, assign.mask, assign.op
+        if not ex.is_true(mask) and op is ops.ADD and value.dtype.kind == "f":
             # Masking the term rather than the sum keeps the select out of the chain of additions.
             nothing = ex.splat(ex.const(-0.0, value.dtype), value.lanes)
-            new = self.accumulate(op, old, ex.select(assign.mask, value, nothing))
-        else:
-            new = self.accumulate(op, old, value) if op else self.value(value)
-            new = self.select(self.value(assign.mask), new, old)
+            value, mask = ex.select(mask, value, nothing), ex.TRUE
+        new = self.accumulate(op, old, value) if op else self.value(value)
+        if not ex.is_true(mask):
+            new = self.select(self.value(mask), new, old)
         self.lines.append(f"  store {new}, {self.bound[assign.var]}")
 
     def emit_store(self, store: st.Store) -> None:
@@ -186,9 +189,8 @@ class FunctionWriter(ValueWriter):
 
     def emit_prefetch(self, prefetch: st.Prefetch) -> None:
         read, keep_near, data = (Register(Type("i32"), flag) for flag in "031")
-        self.call(
-            None, "llvm.prefetch.p0", self.as_pointer(prefetch.address), read, keep_near, data
-        )
+        address = self.as_pointer(prefetch.address)
+        self.call(None, "llvm.prefetch.p0", address, read, keep_near, data)
 
     def emit_pause(self, _: st.Pause) -> None:
         if self.module.pause:
@@ -210,9 +212,7 @@ class FunctionWriter(ValueWriter):
         if times == 1:
             return ""
         node = f"!{len(self.declarations)}"
-        self.declarations[
-            f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.count", i32 {times}}}}}'
-        ] = None
+        self.declare(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.count", i32 {times}}}}}')
         return f", !llvm.loop {node}"
 
     def emit_if(self, branch: st.If) -> None:
@@ -266,20 +266,18 @@ class FunctionWriter(ValueWriter):
         self.bound[local.memory] = self.reserve(local.memory.name, f"[{size} x i8], align 16")
 
     def emit_external(self, external: st.External) -> None:
-        self.declarations[f"@{external.memory.name} = external global i8"] = None
+        self.declare(f"@{external.memory.name} = external global i8")
         self.bound[external.memory] = Register(POINTER, f"@{external.memory.name}")
 
     def emit_view(self, view: st.View) -> None:
-        # The empty instruction keeps the address in a register of its own. See `take_next`.
-        pointer = self.as_pointer(view.address)
-        self.bound[view.memory] = self.write(
-            POINTER, f'call ptr asm "", "=r,0"({pointer}) memory(none)'
-        )
+        # The empty instruction keeps the address in one register, for `lower.team.take_next`.
+        kept_apart = f'call ptr asm "", "=r,0"({self.as_pointer(view.address)}) memory(none)'
+        self.bound[view.memory] = self.write(POINTER, kept_apart)
 
     def emit_call(self, call: st.Call) -> None:
         args = [self.value(arg) for arg in call.args]
         if isinstance(call.callee, str) and call.callee == "_setjmp":
-            self.declarations["declare i64 @_setjmp(i64) returns_twice"] = None
+            self.declare("declare i64 @_setjmp(i64) returns_twice")
             self.bound[call.result] = self.write(WORD, f"call i64 @_setjmp({args[0]})")
         elif isinstance(call.callee, str):
             self.bound[call.result] = self.call(WORD, call.callee, *args)
@@ -293,9 +291,8 @@ class FunctionWriter(ValueWriter):
             instruction = f"load atomic i64, {pointer} seq_cst, align 8"
         elif atomic.kind == "replace":
             expected = self.value(atomic.expected)
-            pair = self.write(
-                Type("{i64, i1}"), f"cmpxchg {pointer}, {expected}, {value} seq_cst seq_cst"
-            )
+            exchange = f"cmpxchg {pointer}, {expected}, {value} seq_cst seq_cst"
+            pair = self.write(Type("{i64, i1}"), exchange)
             instruction = f"extractvalue {pair}, 0"
         else:
             kind = "xchg" if atomic.kind == "exchange" else atomic.kind

@@ -5,7 +5,6 @@ real numbers, as they are in memory. Nothing assumes alignment, since NumPy does
 """
 
 import hashlib
-import re
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparsum.backend.names import identifier
 from sparsum.loops import expressions as ex
 from sparsum.loops.printer import Names
 from sparsum.scalar import operators as ops
@@ -48,6 +48,8 @@ _INSTRUCTIONS = {
     ops.LESS_EQUAL: ("icmp ule", "icmp sle", "icmp ule", "fcmp ole"),
 }
 
+_WIDEST_REGISTER = 64  # In bytes.
+
 # Without this, LLVM turns selects in a merge back into the branches they were written to avoid.
 _UNPREDICTABLE = "!unpredictable !{}"
 
@@ -79,6 +81,10 @@ class Register(NamedTuple):
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
+
 
 def type_of(dtype: DType, lanes: int = 1, in_memory: bool = False) -> Type:
     if dtype.kind == "c":
@@ -103,8 +109,11 @@ class ValueWriter:
         self.apart: dict[ex.Expr, list[Register]] = {}
 
     def fresh(self, hint: str) -> str:
-        """LLVM would cut a long name short, and with it the number that makes it unique."""
-        return "%" + self.names.fresh(re.sub(r"\W|^(?=\d)", "_", hint[:200], flags=re.ASCII))
+        return "%" + self.names.fresh(identifier(hint))
+
+    def declare(self, line: str) -> None:
+        """Adds a line to the module, unless it is there."""
+        self.declarations[line] = None
 
     def write(self, type: Type, instruction: str) -> Register:
         register = Register(type, f"%.{len(self.lines)}")
@@ -113,7 +122,7 @@ class ValueWriter:
 
     def call(self, type: Type | None, function: str, *args: Register) -> Register:
         signature = ", ".join(str(arg.type) for arg in args)
-        self.declarations[f"declare {type or 'void'} @{function}({signature})"] = None
+        self.declare(f"declare {type or 'void'} @{function}({signature})")
         instruction = f"call {type or 'void'} @{function}({', '.join(map(str, args))})"
         if type is not None:
             return self.write(type, instruction)
@@ -165,7 +174,7 @@ class ValueWriter:
     def apply(self, op: Operator, dtype: DType, *args: Register) -> Register:
         first = args[0]
         if op.library:
-            return self.library_call(op.library + "f" * (dtype.itemsize == 4), *args)
+            return self.library_call(f"{op.library}f" if dtype.itemsize == 4 else op.library, *args)
         if op is ops.NEGATIVE and dtype.kind in "fc":
             return self.write(first.type, f"fneg {first}")
         if op is ops.NEGATIVE:
@@ -178,14 +187,15 @@ class ValueWriter:
             return self.every_other(first, 1)
         if op is ops.COMPLEX:
             real, imaginary = map(self.as_vector, args)
-            picks = (i // 2 + i % 2 * real.type.count for i in range(2 * first.type.count))
+            lanes = range(first.type.count)
+            picks = _in_turn(lanes, (real.type.count + lane for lane in lanes))
             return self.shuffle(real, picks, imaginary)
         instruction = _INSTRUCTIONS[op][min("biufc".index(dtype.kind), 3)]
         if instruction.startswith("@"):
             zero_is_defined = [zero(Type("i1"))] if instruction in ("@cttz", "@ctlz") else []
             intrinsic = f"llvm.{instruction[1:]}.{first.type.suffix}"
             return self.call(first.type, intrinsic, *args, *zero_is_defined)
-        if instruction[1:] in ("div", "rem") and dtype.kind != "f" and args[1].name[0] == "%":
+        if op in (ops.QUOTIENT, ops.REMAINDER) and dtype.kind != "f" and not args[1].is_constant:
             # Users' methods also run on idle lanes and absent entries, where a trap must not occur.
             is_zero = self.binary("icmp eq", args[1], zero(first.type))
             one = self.splat(_constant(1, dtype), first.type.count)
@@ -216,12 +226,14 @@ class ValueWriter:
         return self.apply(op, term.dtype, total, self.value(term))
 
     def complex_product(self, left: Register, right: Register) -> Register:
-        places = range(left.type.count)
-        real, imaginary = (self.shuffle(left, [i & ~1 | part for i in places]) for part in (0, 1))
-        straight = self.binary("fmul", real, right)
-        crossed = self.binary("fmul", imaginary, self.shuffle(right, [i ^ 1 for i in places]))
-        halves = (self.binary(sign, straight, crossed) for sign in ("fsub", "fadd"))
-        return self.shuffle(next(halves), [i + i % 2 * len(places) for i in places], next(halves))
+        """`(a + bi)(c + di)` is the even scalars of `a(c, d) - b(d, c)`, and the odd of the sum."""
+        count = left.type.count
+        evens, odds = range(0, count, 2), range(1, count, 2)
+        a, b = (self.shuffle(left, _in_turn(parts, parts)) for parts in (evens, odds))
+        straight = self.binary("fmul", a, right)
+        crossed = self.binary("fmul", b, self.shuffle(right, _in_turn(odds, evens)))
+        difference, total = (self.binary(sign, straight, crossed) for sign in ("fsub", "fadd"))
+        return self.shuffle(difference, _in_turn(evens, (count + n for n in odds)), total)
 
     def convert(self, value: Register, source: DType, target: DType) -> Register:
         if source == target:
@@ -233,16 +245,15 @@ class ValueWriter:
         if target.kind == "c" and source.kind != "c":
             real = self.as_vector(self.convert(value, source, np.finfo(target).dtype))
             count = value.type.count
-            return self.shuffle(real, [count if i % 2 else i // 2 for i in range(2 * count)])
+            return self.shuffle(real, _in_turn(range(count), [count] * count))
         type = Type(type_of(target).scalar, value.type.count)
         if type == value.type:
             return value
         instruction = _conversion(source, target)
         if instruction.startswith("fpto"):
             # The plain instruction's result is undefined out of range, which may spread.
-            return self.call(
-                type, f"llvm.{instruction}.sat.{type.suffix}.{value.type.suffix}", value
-            )
+            saturating = f"llvm.{instruction}.sat.{type.suffix}.{value.type.suffix}"
+            return self.call(type, saturating, value)
         return self.write(type, f"{instruction} {value} to {type}")
 
     def select(self, condition: Register, yes: Register, no: Register) -> Register:
@@ -279,15 +290,14 @@ class ValueWriter:
 
     def stretch(self, mask: Register, count: int) -> Register:
         """`mask` with a bit for each machine scalar, which is two for each complex lane."""
-        return (
-            mask if mask.type.count == count else self.shuffle(mask, [i // 2 for i in range(count)])
-        )
+        if mask.type.count == count:
+            return mask
+        return self.shuffle(mask, [n // 2 for n in range(count)])
 
     def across(self, op: Operator, dtype: DType, value: Register) -> Register:
         if dtype == BOOL:
-            return self.call(
-                Type("i1"), f"llvm.vector.reduce.{_INSTRUCTIONS[op][0]}.{value.type.suffix}", value
-            )
+            intrinsic = f"llvm.vector.reduce.{_INSTRUCTIONS[op][0]}.{value.type.suffix}"
+            return self.call(Type("i1"), intrinsic, value)
         while (count := value.type.count) > type_of(dtype).count:
             halves = (self.shuffle(value, range(at, at + count // 2)) for at in (0, count // 2))
             value = self.apply(op, dtype, *halves)
@@ -298,18 +308,15 @@ class ValueWriter:
         run = vectors[0].type.count
         while run > 1:
             run, width = run // 2, vectors[0].type.count
-            packs = len(vectors) > 1 and width * dtype.itemsize <= 64
-            low = [lane for lane in range(width * (1 + packs)) if not lane & run]
-            pairs = (
-                zip(vectors[::2], vectors[1::2], strict=True)
-                if packs
-                else ((v, v) for v in vectors)
-            )
+            if len(vectors) > 1 and width * dtype.itemsize <= _WIDEST_REGISTER:
+                firsts, seconds, width = vectors[::2], vectors[1::2], 2 * width
+            else:
+                firsts = seconds = vectors
+            low = [lane for lane in range(width) if not lane & run]
+            high = [lane + run for lane in low]
             vectors = [
-                self.apply(
-                    op, dtype, self.shuffle(a, low, b), self.shuffle(a, [n + run for n in low], b)
-                )
-                for a, b in pairs
+                self.apply(op, dtype, self.shuffle(a, low, b), self.shuffle(a, high, b))
+                for a, b in zip(firsts, seconds, strict=True)
             ]
         return vectors[0]
 
@@ -320,9 +327,8 @@ class ValueWriter:
             return self.bound[memory]
         name = "@table." + hashlib.sha256(memory.constant).hexdigest()[:16]
         contents = "".join(f"\\{byte:02x}" for byte in memory.constant)
-        self.declarations[
-            f'{name} = internal constant [{len(memory.constant)} x i8] c"{contents}", align 16'
-        ] = None
+        size = len(memory.constant)
+        self.declare(f'{name} = internal constant [{size} x i8] c"{contents}", align 16')
         return Register(POINTER, name)
 
     def pointer(self, memory: ex.Memory, index: Register, base: Register | None = None) -> Register:
@@ -347,10 +353,16 @@ class ValueWriter:
         else:
             pointer = self.place(memory, index, mask, "@zeros")
             bits = self.stretch(self.value(mask), type.count)
-            loaded = self.call(
-                type, f"llvm.masked.load.{type.suffix}.p0", pointer, bits, zero(type)
-            )
-        return self.binary("icmp ne", loaded, zero(type)) if memory.dtype == BOOL else loaded
+            intrinsic = f"llvm.masked.load.{type.suffix}.p0"
+            loaded = self.call(type, intrinsic, pointer, bits, zero(type))
+        return self.from_memory(loaded, memory.dtype)
+
+    def from_memory(self, loaded: Register, dtype: DType) -> Register:
+        return self.binary("icmp ne", loaded, zero(loaded.type)) if dtype == BOOL else loaded
+
+    def to_memory(self, value: Register, dtype: DType) -> Register:
+        bytes = Type("i8", value.type.count)
+        return self.write(bytes, f"zext {value} to {bytes}") if dtype == BOOL else value
 
     def load_apart(self, var: ex.Var, value: ex.Expr) -> None:
         """Also loads a vector of indices one by one, which is quicker than taking it apart.
@@ -358,12 +370,12 @@ class ValueWriter:
         LLVM drops these loads unless a gather uses them.
         """
         load = value.args[0] if isinstance(value, ex.Cast) else value
-        match load:
-            case ex.Load(args=(ex.Ramp(args=(first,)), mask)) if var.dtype == INDEX and ex.is_true(
-                mask
-            ):
-                lanes = (load.with_args(first + n, ex.TRUE) for n in range(var.lanes))
-                self.apart[var] = [self.value(ex.cast(lane, INDEX)) for lane in lanes]
+        if var.dtype != INDEX or not isinstance(load, ex.Load):
+            return
+        index, mask = load.args
+        if isinstance(index, ex.Ramp) and ex.is_true(mask):
+            lanes = (load.with_args(index.args[0] + n, ex.TRUE) for n in range(var.lanes))
+            self.apart[var] = [self.value(ex.cast(lane, INDEX)) for lane in lanes]
 
     def gather(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr) -> Register:
         """One scalar load for each lane: gather instructions are slower on many processors.
@@ -380,9 +392,8 @@ class ValueWriter:
         element = type_of(memory.dtype, in_memory=True)
         vector = zero(Type(element.scalar, element.count * index.lanes))
         for lane in range(index.lanes):
-            pointer = self.pointer(
-                memory, apart[lane] if apart else self.shuffle(indices, [lane]), base
-            )
+            offset = apart[lane] if apart else self.shuffle(indices, [lane])
+            pointer = self.pointer(memory, offset, base)
             loaded = self.write(element, f"load {element}, {pointer}, align 1")
             for part in range(element.count):
                 scalar = self.shuffle(loaded, [part]) if element.count > 1 else loaded
@@ -391,9 +402,7 @@ class ValueWriter:
         return vector if bits is None else self.select(bits, vector, zero(vector.type))
 
     def store(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr, value: Register) -> None:
-        type = type_of(memory.dtype, index.lanes, in_memory=True)
-        if type != value.type:
-            value = self.write(type, f"zext {value} to {type}")
+        value = self.to_memory(value, memory.dtype)
         if index.lanes > 1 and not isinstance(index, ex.Ramp):
             self.scatter(memory, self.value(index), self.value(mask), value)
             return
@@ -401,8 +410,8 @@ class ValueWriter:
         if index.lanes == 1 or ex.is_true(mask):
             self.lines.append(f"  store {value}, {pointer}, align 1")
         else:
-            bits = self.stretch(self.value(mask), type.count)
-            self.call(None, f"llvm.masked.store.{type.suffix}.p0", value, pointer, bits)
+            bits = self.stretch(self.value(mask), value.type.count)
+            self.call(None, f"llvm.masked.store.{value.type.suffix}.p0", value, pointer, bits)
 
     def scatter(
         self, memory: ex.Memory, indices: Register, bits: Register, value: Register
@@ -413,6 +422,10 @@ class ValueWriter:
             pointer = self.select(self.shuffle(bits, [lane]), pointer, Register(POINTER, "%sink"))
             element = self.shuffle(value, range(lane * width, (lane + 1) * width))
             self.lines.append(f"  store {element}, {pointer}, align 1")
+
+
+def _in_turn(evens: Iterable[int], odds: Iterable[int]) -> list[int]:
+    return [pick for pair in zip(evens, odds, strict=True) for pick in pair]
 
 
 def _constant(value: complex, dtype: DType) -> Register:
@@ -441,4 +454,6 @@ def _conversion(source: DType, target: DType) -> str:
         return "fptosi" if target.kind == "i" else "fptoui"
     if target.kind == "f":
         return "sitofp" if source.kind == "i" else "uitofp"
-    return "trunc" if not widens else "sext" if source.kind == "i" else "zext"
+    if not widens:
+        return "trunc"
+    return "sext" if source.kind == "i" else "zext"

@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 
 from sparsum import loops as ir
-from sparsum.backend.c import used_parameters
+from sparsum.backend.arguments import used_parameters
 from sparsum.backend.exits import without_jumps
 from sparsum.backend.mlir_values import (
     Place,
@@ -60,14 +60,15 @@ class Writer(ValueWriter):
     ) -> str:
         self.end("return", results)
         signature = listed([f"{param}: {param.type}" for param in params])
-        head = f"func.func {'private ' * private}@{name}({signature}) -> ({types_of(results)}) {{"
+        visibility = "private " if private else ""
+        head = f"func.func {visibility}@{name}({signature}) -> ({types_of(results)}) {{"
         constants = (
             f"  {register} = {operation}" for operation, register in self.constants.items()
         )
         return "\n".join([head, *constants, *self.lines, "}"])
 
     def end(self, terminator: str, values: Sequence[Register]) -> None:
-        self.line(terminator + f" {listed(values)} : {types_of(values)}" * bool(values))
+        self.line(f"{terminator} {listed(values)} : {types_of(values)}" if values else terminator)
 
     def body(self, body: st.Body) -> None:
         for statement in body:
@@ -100,9 +101,8 @@ class Writer(ValueWriter):
                 self.places[memory] = Place(self.allocate(memory.name, memory.dtype, count))
                 self.fill(memory, count, 0, zeroed)
             case st.Local(memory, length):
-                self.places[memory] = Place(
-                    self.allocate(memory.name, memory.dtype, ex.const(length))
-                )
+                count = ex.const(length)
+                self.places[memory] = Place(self.allocate(memory.name, memory.dtype, count))
             case st.View(memory, address):
                 self.places[memory] = self.place(address)
             case st.Fail():
@@ -168,23 +168,20 @@ class Writer(ValueWriter):
         start, stop, by = map(self.value, (loop.start, loop.stop, step))
         results = self.renamed(changed := self.changed(loop))
         counter = self.bound[loop.var] = self.fresh(loop.var.name, "index")
-        carried = f" iter_args({self.enter(changed)}) -> ({types_of([*results.values()])})"
-        head = f"scf.for {counter} = {start} to {stop} step {by}{carried * bool(changed)} {{"
-        self.opening([*results.values()], head)
+        carried = f" iter_args({self.enter(changed)}) -> ({types_of(results.values())})"
+        head = f"scf.for {counter} = {start} to {stop} step {by}{carried if changed else ''} {{"
+        self.opening(results.values(), head)
         with self.region():
             self.body(loop.body)
             self.end("scf.yield", self.current(changed))
         self.bound |= results
 
     def branch(self, branch: st.If) -> None:
-        condition, results = (
-            self.value(branch.condition),
-            self.renamed(changed := self.changed(branch)),
-        )
-        before = {var: self.bound[var] for var in changed}
-        types = f" -> ({types_of([*results.values()])})" * bool(changed)
-        self.opening([*results.values()], f"scf.if {condition}{types} {{")
-        arms = [branch.body, branch.otherwise][: 1 + bool(changed or branch.otherwise)]
+        condition, changed = self.value(branch.condition), self.changed(branch)
+        results, before = self.renamed(changed), {var: self.bound[var] for var in changed}
+        types = f" -> ({types_of(results.values())})" if changed else ""
+        self.opening(results.values(), f"scf.if {condition}{types} {{")
+        arms = [branch.body, branch.otherwise] if changed or branch.otherwise else [branch.body]
         for number, arm in enumerate(arms, 1):
             self.bound |= before
             with self.region("}" if number == len(arms) else "} else {"):
@@ -195,10 +192,11 @@ class Writer(ValueWriter):
     def repeat(self, block: st.Block) -> None:
         *body, last = block.body
         assert isinstance(last, st.If)
-        results, again = (self.renamed(changed := self.changed(block)) for _ in range(2))
-        types = types_of([*results.values()])
+        changed = self.changed(block)
+        results, again = self.renamed(changed), self.renamed(changed)
+        types = types_of(results.values())
         head = f"scf.while ({self.enter(changed)}) : ({types}) -> ({types}) {{"
-        self.opening([*results.values()], head)
+        self.opening(results.values(), head)
         with self.region("} do {"):
             self.body(tuple(body))
             self.end(f"scf.condition({self.value(~last.condition)})", self.current(changed))

@@ -5,19 +5,21 @@ a byte, since MLIR packs vectors of `i1`.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparsum.backend.names import identifier
 from sparsum.loops import expressions as ex
 from sparsum.loops.printer import Names
 from sparsum.scalar import operators as ops
 from sparsum.scalar.dtypes import BOOL, INDEX, INT64, DType
 from sparsum.scalar.operators import Operator
 
-# For each operator: its form on bool, signed, unsigned, floating-point and complex values.
+# For each operator: its form on bool, signed, unsigned, floating-point and complex values. A name
+# without a dialect is of arith, and that of a comparison is its predicate.
 _OPERATIONS = {
     ops.ADD: "ori addi addi addf complex.add",
     ops.SUBTRACT: "- subi subi subf complex.sub",
@@ -71,11 +73,13 @@ def scalar_type(dtype: DType) -> str:
         return f"complex<{scalar_type(np.finfo(dtype).dtype)}>"
     if dtype.kind == "f":
         return f"f{8 * dtype.itemsize}"
-    return "i1" if dtype == BOOL else "index" if dtype.itemsize == 8 else f"i{8 * dtype.itemsize}"
+    if dtype == BOOL:
+        return "i1"
+    return "index" if dtype.itemsize == 8 else f"i{8 * dtype.itemsize}"
 
 
 def stored_type(dtype: DType) -> str:
-    return "i8" if dtype == BOOL else "i64" if dtype == INT64 else scalar_type(dtype)
+    return {BOOL: "i8", INT64: "i64"}.get(dtype) or scalar_type(dtype)
 
 
 def memref_type(dtype: DType) -> str:
@@ -86,12 +90,12 @@ def _lanes(scalar: str, lanes: int) -> str:
     return scalar if lanes == 1 else f"vector<{lanes}x{scalar}>"
 
 
-def listed(items: Sequence[Any]) -> str:
+def listed(items: Iterable[Any]) -> str:
     return ", ".join(map(str, items))
 
 
-def types_of(registers: Sequence[Register]) -> str:
-    return listed([register.type for register in registers])
+def types_of(registers: Iterable[Register]) -> str:
+    return listed(register.type for register in registers)
 
 
 def _literal(value: Any, dtype: DType) -> str:
@@ -101,12 +105,10 @@ def _literal(value: Any, dtype: DType) -> str:
             f"{_literal(part, real)} : {scalar_type(real)}" for part in (value.real, value.imag)
         )
         return f"[{', '.join(parts)}]"
+    if dtype == BOOL:
+        return str(bool(value)).lower()
     if dtype.kind != "f":
-        return (
-            str(bool(value)).lower()
-            if dtype == BOOL
-            else str(dtype.type(value).view(f"i{dtype.itemsize}"))
-        )
+        return str(dtype.type(value).view(f"i{dtype.itemsize}"))
     if np.isfinite(value):
         return np.format_float_scientific(float(value), min_digits=1)
     return f"0x{dtype.type(value).view(f'u{dtype.itemsize}'):X}"
@@ -131,8 +133,7 @@ class ValueWriter:
         self.places: dict[ex.Memory, Place] = {}
 
     def fresh(self, hint: str, type: str) -> Register:
-        stem = re.sub(r"\W|^(?=\d)", "_", hint, flags=re.ASCII)
-        return Register("%" + self.names.fresh(stem), type)
+        return Register("%" + self.names.fresh(identifier(hint)), type)
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.depth + text)
@@ -142,7 +143,7 @@ class ValueWriter:
         self.line(f"{register} = {operation}")
         return register
 
-    def opening(self, results: Sequence[Register], operation: str) -> None:
+    def opening(self, results: Collection[Register], operation: str) -> None:
         self.line(f"{listed(results)} = {operation}" if results else operation)
 
     @contextmanager
@@ -173,7 +174,8 @@ class ValueWriter:
         if type.startswith("vector"):
             return self.hoisted(type, f"arith.constant dense<{text}> : {type}")
         dialect = "complex" if dtype.kind == "c" else "arith"
-        return self.hoisted(type, f"{dialect}.constant {text}" + f" : {type}" * (dtype != BOOL))
+        typed = text if dtype == BOOL else f"{text} : {type}"
+        return self.hoisted(type, f"{dialect}.constant {typed}")
 
     def value(self, node: ex.Expr) -> Register:
         type = _lanes(scalar_type(node.dtype), node.lanes)
@@ -203,10 +205,8 @@ class ValueWriter:
                 return self.write(type, f"arith.addi {start}, {steps} : {type}")
             case ex.Across(args=(vector,)):
                 name, lanes = self.operation(node.op, node.dtype), self.value(vector)
-                kind = _ACROSS.get(name, name)
-                return self.write(
-                    type, f"vector.reduction <{kind}>, {lanes} : {lanes.type} into {type}"
-                )
+                reduction = f"vector.reduction <{_ACROSS.get(name, name)}>, {lanes}"
+                return self.write(type, f"{reduction} : {lanes.type} into {type}")
             case ex.AcrossEach():
                 totals = self.constant(0, node.dtype, node.lanes)
                 for lane, vector in enumerate(node.args):
@@ -239,14 +239,16 @@ class ValueWriter:
         def filled(number: int) -> ex.Expr:
             return self.variable(self.constant(number, dtype, node.lanes), dtype, node.lanes)
 
+        def widened(part: ex.Expr) -> ex.Expr | None:
+            return ex.splat(part, node.lanes) if isinstance(part, ex.Const) else None
+
         if op is ops.NOT:
             return self.value(first ^ filled(np.invert(dtype.type(0)).item()))
         if op is ops.NEGATIVE and dtype.kind in "iu":
             return self.value(filled(0) - first)
         if op.library == "hypot":
             formula = _hypot(*map(self.held, node.args))
-            widen = lambda x: ex.splat(x, node.lanes) if isinstance(x, ex.Const) else None  # noqa: E731
-            return self.value(ex.rewrite(formula, widen))
+            return self.value(ex.rewrite(formula, widened))
         args = list(node.args)
         if op in (ops.QUOTIENT, ops.REMAINDER) and dtype.kind != "f" and not _is_constant(args[1]):
             divisor = self.held(args[1])  # Idle lanes and absent entries must not trap.
@@ -254,8 +256,10 @@ class ValueWriter:
         name, values = self.operation(op, dtype), [self.value(arg) for arg in args]
         if op.compares and dtype.kind != "c":
             name = f"cmp{'f' if dtype.kind == 'f' else 'i'} {name},"
+        if "." not in name:
+            name = f"arith.{name}"
         shown = type if op is ops.COMPLEX else values[0].type
-        return self.write(type, f"{'arith.' * ('.' not in name)}{name} {listed(values)} : {shown}")
+        return self.write(type, f"{name} {listed(values)} : {shown}")
 
     def cast(self, operation: str, value: Register, type: str) -> Register:
         if value.type == type:
@@ -285,7 +289,9 @@ class ValueWriter:
         if target.kind == "f":
             return self.cast(f"arith.{sign}itofp", self.as_stored(value, "i64"), type)
         if 8 in (source.itemsize, target.itemsize):
-            return self.cast("arith.index_cast" + "ui" * (sign == "u"), value, type)
+            return self.cast(
+                "arith.index_castui" if sign == "u" else "arith.index_cast", value, type
+            )
         return self.cast(f"arith.ext{sign}i" if widens else "arith.trunci", value, type)
 
     def convert_complex(self, node: ex.Expr, target: DType) -> Register:
@@ -335,10 +341,8 @@ class ValueWriter:
             name = f"maskedload {at}" if apart is None else f"gather {at} [{apart}]"
             types = types_of(rest if apart is None else [apart, *rest])
             operation = f"vector.{name}, {listed(rest)} : {memref}, {types} into {stored}"
-        loaded = self.write(stored, operation)
-        return self.cast(
-            "arith.trunci" if memory.dtype == BOOL else "arith.index_cast", loaded, type
-        )
+        narrow = "arith.trunci" if memory.dtype == BOOL else "arith.index_cast"
+        return self.cast(narrow, self.write(stored, operation), type)
 
     def look_up(self, table: ex.Memory, index: ex.Expr) -> Register:
         """A table that is part of the code is a constant vector, with a spare lane."""

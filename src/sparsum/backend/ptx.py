@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from sparsum.backend import machine
-from sparsum.backend.llvm import FunctionWriter, Module
+from sparsum.backend.llvm import FunctionWriter, Module, unaliased
 from sparsum.backend.llvm_values import POINTER, WORD, Register, Type, type_of, zero
 from sparsum.backend.target import Target
 from sparsum.loops import expressions as ex
 from sparsum.loops import statements as st
 from sparsum.loops.grid import WARP, AtomicStore, GridFunction, Shuffle
 from sparsum.scalar import operators as ops
-from sparsum.scalar.dtypes import BOOL, INDEX, INT32, DType
+from sparsum.scalar.dtypes import INDEX, INT32, DType
 from sparsum.scalar.operators import Operator
 
 # Drivers compile PTX for the GPU that they have, so this serves Turing and all that came after.
@@ -24,14 +24,14 @@ TARGET = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 _I32 = Type("i32")
 _ORDER = 'syncscope("device") monotonic'
 
-# For each operator: its atomic form on signed, unsigned and floating-point values.
+# The instructions for each operator, by the kind of the dtype. The rest compare and swap.
 _ATOMICS = {
-    ops.ADD: ("add", "add", "fadd"),
-    ops.MINIMUM: ("min", "umin", ""),
-    ops.MAXIMUM: ("max", "umax", ""),
-    ops.AND: ("and", "and", ""),
-    ops.OR: ("or", "or", ""),
-    ops.XOR: ("xor", "xor", ""),
+    ops.ADD: {"i": "add", "u": "add", "f": "fadd"},
+    ops.MINIMUM: {"i": "min", "u": "umin"},
+    ops.MAXIMUM: {"i": "max", "u": "umax"},
+    ops.AND: {"i": "and", "u": "and"},
+    ops.OR: {"i": "or", "u": "or"},
+    ops.XOR: {"i": "xor", "u": "xor"},
 }
 
 
@@ -65,8 +65,8 @@ class _GridWriter(FunctionWriter):
     """Unlike a CPU's, a GPU's accesses must be aligned, and are masked by branching."""
 
     def kernel(self, function: GridFunction) -> None:
-        params = (str(self.parameter(p)).replace("ptr ", "ptr noalias ") for p in function.params)
-        header = f"define ptx_kernel void @{function.name}({', '.join(params)}) nounwind"
+        params = unaliased(map(self.parameter, function.params))
+        header = f"define ptx_kernel void @{function.name}({params}) nounwind"
         self.stack.append("  %sink = alloca [16 x i8], align 16")
         for var, register in ((function.block, "ctaid"), (function.thread, "tid")):
             number = self.call(_I32, f"llvm.nvvm.read.ptx.sreg.{register}.x")
@@ -81,7 +81,7 @@ class _GridWriter(FunctionWriter):
         self.bound[view.memory] = self.as_pointer(view.address)
 
     def library_call(self, function: str, *args: Register) -> Register:
-        prefix = "__nv_" * (args[0].type.count == 1)
+        prefix = "__nv_" if args[0].type.count == 1 else ""  # A vector comes back for each lane.
         return super().library_call(prefix + function, *args)
 
     # Memory
@@ -113,18 +113,14 @@ class _GridWriter(FunctionWriter):
                 loaded = self.write(type, f"load {type}, {place}")
                 self.lines.append(f"  store {loaded}, {slot}")
             loaded = self.write(type, f"load {type}, {slot}")
-        return self.binary("icmp ne", loaded, zero(type)) if memory.dtype == BOOL else loaded
+        return self.from_memory(loaded, memory.dtype)
 
     def store(self, memory: ex.Memory, index: ex.Expr, mask: ex.Expr, value: Register) -> None:
         if (place := self.whole(memory, index, mask)) is None:
             super().store(memory, index, mask, value)
             return
         with self.only_if(self.value(mask if mask.lanes == 1 else ex.TRUE)):
-            self.lines.append(f"  store {self.in_memory(value, memory.dtype)}, {place}")
-
-    def in_memory(self, value: Register, dtype: DType) -> Register:
-        bytes = Type("i8", value.type.count)
-        return self.write(bytes, f"zext {value} to {bytes}") if dtype == BOOL else value
+            self.lines.append(f"  store {self.to_memory(value, memory.dtype)}, {place}")
 
     # Between threads
 
@@ -138,12 +134,11 @@ class _GridWriter(FunctionWriter):
 
     def atomic(self, op: Operator, dtype: DType, pointer: Register, value: Register) -> None:
         if dtype.kind == "c" and op is ops.ADD:
+            scalar = value.type.scalar
             for part in (0, 1):
-                at = self.write(
-                    POINTER, f"getelementptr {value.type.scalar}, {pointer}, i64 {part}"
-                )
+                at = self.write(POINTER, f"getelementptr {scalar}, {pointer}, i64 {part}")
                 self.atomic(op, np.finfo(dtype).dtype, at, self.shuffle(value, [part]))
-        elif dtype.kind in "iuf" and (kind := _ATOMICS.get(op, ("",) * 3)["iuf".index(dtype.kind)]):
+        elif kind := _ATOMICS.get(op, {}).get(dtype.kind):
             self.write(value.type, f"atomicrmw {kind} {pointer}, {value} {_ORDER}")
         else:
             self.swap_until_done(op, dtype, pointer, value)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sparsum.backend import c
+from sparsum.backend.arguments import inner_sizes, sparse_words, used_parameters
 from sparsum.compiler import Program
 from sparsum.eager.dispatch import Launch
 from sparsum.errors import UnsupportedTypeError
@@ -75,18 +76,15 @@ class _Value:
         return self.counts[-1] if self.counts else _product(self.shape)
 
     def words(self) -> list[str]:
-        """In the order of a kernel's parameters. No kernel here reads the lengths of arrays."""
         if self.counts:
-            return [
-                *self.shape,
-                *self.counts,
-                *(w for a in (*self.arrays, self.values) for w in (a, "0", "0")),
-            ]
-        after = (self.order[self.order.index(axis) + 1 :] for axis in range(len(self.shape)))
-        strides = [
-            _product([str(self.dtype.itemsize), *(self.shape[a] for a in axes)]) for axes in after
-        ]
+            return sparse_words(self.shape, self.counts, (*self.arrays, self.values), "0")
+        itemsize = str(self.dtype.itemsize)
+        strides = (_product([itemsize, *sizes]) for sizes in inner_sizes(self.shape, self.order))
         return [self.values, *self.shape, *strides]
+
+
+def _index_array(tensor: str, level: int, array: str) -> str:
+    return f"{tensor}->indices[{level}][{0 if array == 'positions' else 1}]"
 
 
 def _product(factors: Sequence[str]) -> str:
@@ -143,21 +141,20 @@ class _Driver:
         return [f"(int64_t){name}->dimensions[{axis}]" for axis in range(format.rank)]
 
     def _unpack(self, name: str, declared: Declared) -> _Value:
-        format, pointer = declared.format, c.c_type(declared.dtype) + " *"
-        value = _Value(
-            declared.dtype, self._shape(name, format), f"({pointer}){name}->vals", format.order
-        )
+        format, values = declared.format, f"({c.c_type(declared.dtype)} *){name}->vals"
+        value = _Value(declared.dtype, self._shape(name, format), values, format.order)
+        if format.is_dense:
+            return value
+        count = "1"
         for number, (level, axis) in enumerate(zip(format.levels, format.order, strict=True)):
-            if format.is_dense:
-                break
-            count = value.counts[-1] if number else "1"
             for array in level.arrays():
-                value.arrays.append(
-                    f"(int32_t *){name}->indices[{number}][{int(array != 'positions')}]"
-                )
-                count = f"({value.arrays[-1]})[{count}]" if array == "positions" else count
-            count = f"{count} * {value.shape[axis]}" if level.full else count
-            value.counts.append(self.let("const int64_t ", f"{name}_count{number}", count))
+                value.arrays.append(f"(int32_t *){_index_array(name, number, array)}")
+                if array == "positions":
+                    count = f"({value.arrays[-1]})[{count}]"
+            if level.full:
+                count = f"{count} * {value.shape[axis]}"
+            count = self.let("const int64_t ", f"{name}_count{number}", count)
+            value.counts.append(count)
         return value
 
     def launch(self, launch: Launch, is_last: bool) -> None:
@@ -167,9 +164,8 @@ class _Driver:
         for step in steps:
             for new, old in step.renames:
                 extents[new] = extents[old]
-            made = self._step(
-                step, [slots[n] for n in step.operands], extents, is_last and step is steps[-1]
-            )
+            is_result = is_last and step is steps[-1]
+            made = self._step(step, [slots[n] for n in step.operands], extents, is_result)
             slots[step.operands[0]] = made
         self.known[id(launch.result)] = made
         if is_last and made.counts:
@@ -180,23 +176,18 @@ class _Driver:
             return self.known[id(content)]
         if not isinstance(content, np.ndarray) or content.ndim:
             raise UnsupportedTypeError("this expression needs NumPy, so it cannot be written as C")
-        return _Value(
-            content.dtype,
-            [],
-            f"&({c.c_type(content.dtype)}){{{c.literal(content.item(), content.dtype)}}}",
-        )
+        number = c.literal(content.item(), content.dtype)
+        return _Value(content.dtype, [], f"&({c.c_type(content.dtype)}){{{number}}}")
 
     def _extents(self, program: Program, slots: Sequence[_Value], is_last: bool) -> dict[str, str]:
         """Each index goes as far as some tensor that has it. Only offsets remain as numbers."""
         definition = program.problem.definition
         extents = {index: str(extent) for index, extent in program.extents.items()}
-        sizes = [
-            pair
-            for a in definition.value.accesses
-            for pair in zip(a.indices, slots[a.operand].shape, strict=False)
-        ]
-        sizes += zip(definition.indices, self.out_shape, strict=True) if is_last else []
-        return extents | {index: size for index, size in sizes if index != PINNED}
+        for access in definition.value.accesses:
+            extents.update(zip(access.indices, slots[access.operand].shape, strict=False))
+        if is_last:
+            extents.update(zip(definition.indices, self.out_shape, strict=True))
+        return extents | {PINNED: "1"}
 
     def _step(
         self, step: Step, operands: list[_Value], extents: Mapping[str, str], is_result: bool
@@ -204,7 +195,8 @@ class _Driver:
         job = step.job
         assert isinstance(job, Nest | Sort)
         words = ["omp_get_max_threads()", str(GRAIN)]
-        words += [extents[index] for index in job.all_indices] if isinstance(job, Nest) else []
+        if isinstance(job, Nest):
+            words += [extents[index] for index in job.all_indices]
         words += [word for operand in operands for word in operand.words()]
         if isinstance(job, Sort):
             *coordinates, values = self._call(job, words)
@@ -216,24 +208,19 @@ class _Driver:
             return out
         if job.write is Write.SHARE:
             (shared,) = (operands[access.operand] for access in job.sparse)
-            return replace(
-                shared, dtype=job.result.dtype, shape=shape, values=self._call(job, words)[0]
-            )
+            (values,) = self._call(job, words)
+            return replace(shared, dtype=job.result.dtype, shape=shape, values=values)
         *arrays, values, counts = self._call(job, words)
-        levels = range(len(job.result.format.levels))
-        return _Value(
-            job.result.dtype, shape, values, (), [f"{counts}[{n}]" for n in levels], arrays
-        )
+        by_level = [f"{counts}[{n}]" for n in range(len(job.result.format.levels))]
+        return _Value(job.result.dtype, shape, values, (), by_level, arrays)
 
     def _dense(self, job: Nest, shape: list[str], is_result: bool) -> _Value:
-        dtype, size = job.result.dtype, _product(shape)
+        dtype, size, out = job.result.dtype, _product(shape), self.out
         memory, order = f"take(arena, {size}, {dtype.itemsize}, true)", tuple(range(len(shape)))
         if is_result:
-            self.lines.append(
-                f"if (fresh) {self.out}->vals = malloc({size} * {dtype.itemsize} + 1);"
-            )
-            self.lines.append(f"{self.out}->vals_size = {size};")
-            memory, order = f"(void *){self.out}->vals", self.result.format.order
+            self.lines.append(f"if (fresh) {out}->vals = malloc({size} * {dtype.itemsize} + 1);")
+            self.lines.append(f"{out}->vals_size = {size};")
+            memory, order = f"(void *){out}->vals", self.result.format.order
         values = self.let(c.c_type(dtype) + " *", "values", memory)
         self.lines.append(f"if (!{values}) return 1;")
         if is_result and job.write is Write.UPDATE:
@@ -245,11 +232,8 @@ class _Driver:
         comment = "\n".join(f"// {line}" for line in str(job).splitlines())
         self.kernels.append(f"{comment}\n{c.function(name, kernel)}")
         results = [self.let(c.c_type(r.dtype) + " *", r.name, "NULL") for r in kernel.results]
-        arguments = [
-            "arena",
-            *(words[n] for n in c.used_parameters(kernel)),
-            *(f"&{r}" for r in results),
-        ]
+        used = (words[number] for number in used_parameters(kernel))
+        arguments = ["arena", *used, *(f"&{result}" for result in results)]
         self.lines.append(f"if ({name}(" + ",\n      ".join(arguments) + "))\n    return 1;")
         return results
 
@@ -261,10 +245,7 @@ class _Driver:
             for array in level.arrays():
                 parents = made.counts[number - 1] if number else "1"
                 length = f"({parents} + 1)" if array == "positions" else made.counts[number]
-                targets[f"{out}->indices[{number}][{int(array != 'positions')}]"] = (
-                    next(arrays),
-                    f"{length} * 4",
-                )
+                targets[_index_array(out, number, array)] = next(arrays), f"{length} * 4"
         self.lines += [
             f"if (!({to} = keep(arena, {buffer}, {bytes}))) return 1;"
             for to, (buffer, bytes) in targets.items()

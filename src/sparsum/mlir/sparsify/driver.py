@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from sparsum import loops as ir
 from sparsum.backend import mlir
-from sparsum.backend.c import used_parameters
+from sparsum.backend.arguments import used_parameters
 from sparsum.backend.mlir_values import Register, listed, memref_type, types_of
 from sparsum.compiler import Program
 from sparsum.formats.storage import Data, Storage
@@ -134,7 +134,8 @@ class Driver:
         assert isinstance(job, Nest | Sort)
         kernel = mlir_loops(job, program.target)
         words: list[ir.Expr | Register] = [ir.const(1), ir.const(GRAIN)]
-        words += [extents[index] for index in job.all_indices] if isinstance(job, Nest) else []
+        if isinstance(job, Nest):
+            words += [extents[index] for index in job.all_indices]
         words += [word for operand in operands for word in operand.words()]
         if isinstance(job, Sort):
             *coordinates, values = self._call(kernel, words)
@@ -150,9 +151,8 @@ class Driver:
             return out
         if job.write is Write.SHARE:
             (shared,) = (operands[access.operand] for access in job.sparse)
-            return replace(
-                shared, type=job.result, shape=shape, values=self._call(kernel, words)[0]
-            )
+            (values,) = self._call(kernel, words)
+            return replace(shared, type=job.result, shape=shape, values=values)
         *arrays, values, counts = self._call(kernel, words)
         levels = range(len(job.result.format.levels))
         by_level = [writer.held(writer.buffer(counts, INDEX)[number]) for number in levels]

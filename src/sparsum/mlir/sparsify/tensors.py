@@ -12,6 +12,7 @@ from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
 from sparsum import loops as ir
+from sparsum.backend.arguments import inner_sizes, sparse_words
 from sparsum.backend.mlir import Writer
 from sparsum.backend.mlir_values import Place, Register, listed, memref_type, stored_type, types_of
 from sparsum.eager.operations import DENSE
@@ -49,20 +50,10 @@ class Buffers:
     arrays: Sequence[Register] = ()
 
     def words(self) -> list[ir.Expr | Register]:
-        """In the order of a kernel's parameters. No kernel here reads the lengths of arrays."""
         if isinstance(self.type, SparseType):
-            none = ir.const(0)
-            buffers = (
-                word for array in (*self.arrays, self.values) for word in (array, none, none)
-            )
-            return [*self.shape, *self.counts, *buffers]
-        after = (self.order[self.order.index(axis) + 1 :] for axis in range(len(self.shape)))
-        size = self.type.itemsize
-        return [
-            self.values,
-            *self.shape,
-            *(size * volume([self.shape[a] for a in x]) for x in after),
-        ]
+            return sparse_words(self.shape, self.counts, (*self.arrays, self.values), ir.const(0))
+        strides = map(volume, inner_sizes(self.shape, self.order))
+        return [self.values, *self.shape, *(self.type.itemsize * stride for stride in strides)]
 
 
 def volume(shape: Sequence[ir.Expr]) -> ir.Expr:
