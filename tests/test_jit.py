@@ -519,3 +519,14 @@ def test_a_dense_result_drops_its_zeros_for_a_sparse_format(function):
     x = np.array([1.0, 0, 0, 2])
     result = ss.jit(function, format="csf")(x)
     assert result.nnz == 2 and np.array_equal(result.to_numpy(), function(x))
+
+
+def test_the_text_of_a_real_argument_is_its_own():
+    scaled = ss.jit(lambda x, c: x * len(f"{c}"))
+    assert [scaled(np.ones(1), c)[0] for c in (1.5, 2.5, 3.25, 4.5)] == [3, 3, 4, 3]
+
+
+def test_optimizing_a_hot_kernel_changes_no_bits():
+    power = ss.operator(lambda a: 8.0**a - 1)
+    a = ss.asarray(np.random.default_rng(0).random((10, 10)) * 30, format="csr")
+    assert len({power(a).to_numpy().tobytes() for _ in range(12)}) == 1

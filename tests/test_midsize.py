@@ -103,3 +103,16 @@ def test_a_list_with_short_runs_is_taken_one_by_one(shape):
     for program in programs:
         with forced_threads(3):
             np.testing.assert_array_equal(dense(ss.jit(program)(listed)), dense(program(full)))
+
+
+@pytest.mark.parametrize("format", ["csr", "csf", "coo", "bsr(2,3)"])
+def test_a_small_result_is_gathered_without_sorting(format):
+    rng = np.random.default_rng(0)
+    full = rng.integers(-2, 3, (4000, 20, 30)) * (rng.random((4000, 20, 30)) < 0.1)
+    full[:, 3], full[:, :, ::7] = 0, 0
+    tensor = ss.asarray(full, format="csf")
+    assert "several indices" in ss.source("ijk->jk", tensor, format=format, stage="nest")
+    total = ss.einsum("ijk->jk", tensor, format=format)
+    np.testing.assert_array_equal(total.to_numpy(), full.sum(0))
+    np.testing.assert_array_equal(tensor.max(0).to_numpy(), full.max(0))
+    np.testing.assert_array_equal(tensor.sum(0).pattern().to_numpy(), full.any(0))

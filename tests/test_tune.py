@@ -65,3 +65,12 @@ def test_tuning_builds_nothing_as_large_as_the_shape():
     assert ss.tune(huge - np.ones(2**20)).nbytes < 2**25
     with pytest.raises(ss.SparsumError, match="vector"):
         ss.tune(huge.T)
+
+
+def test_what_is_not_a_function_is_refused():
+    with pytest.raises(ss.SparsumError, match="function"):
+        ss.tune(BAND, np.ones(96))
+
+
+def test_blocks_that_hold_the_fill_are_not_tried():
+    assert "bsr" not in ss.tune(ss.asarray(BLOCKS).with_fill(1)).tuning_report

@@ -342,6 +342,7 @@ class Tensor(Methods):
 
     def __repr__(self) -> str:
         if self.is_traced:
+            tape.spoil()  # It may stand in for a number, whose text would differ.
             return f"<Traced tensor of shape {self.shape}, {self.dtype}>"
         if isinstance(self._data, Implicit):
             return f"<Tensor of shape {self.shape}, {self.dtype}, unevaluated, {self.nbytes} bytes>"

@@ -1,6 +1,8 @@
 """`tune`: times a few promising formats on the user's function, and keeps the quickest."""
 
+import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ from sparsum.array import functions
 from sparsum.array.tensor import Tensor
 from sparsum.eager import dispatch, operations, shortlist, values
 from sparsum.eager.shortlist import Candidate
-from sparsum.errors import FormatError, OutOfMemoryError
+from sparsum.errors import FormatError, OutOfMemoryError, UnsupportedTypeError
 from sparsum.formats.storage import Storage
 from sparsum.runtime import memory
 
@@ -33,6 +35,10 @@ def tune(t: Any, fn: Callable[..., Any] | None = None, *args: Any) -> Tensor:
     `fn` is called several times, and defaults to a product with a vector. No value changes, nor
     which entries are stored. The result's `tuning_report` says what was tried.
     """
+    if fn is not None and not callable(fn):
+        raise UnsupportedTypeError(
+            f"tune takes a function after the tensor, not {type(fn).__name__}"
+        )
     given = functions.asarray(t)
     # Asking an unevaluated tensor for its storage would make it dense.
     if not isinstance(data := given._data, Storage) or given.format.is_dense:
@@ -41,10 +47,10 @@ def tune(t: Any, fn: Callable[..., Any] | None = None, *args: Any) -> Tensor:
         if fn is None and not args:
             memory.ensure_room(given.shape[-1] * given.dtype.itemsize, "a vector to tune with")
             args = (np.ones(given.shape[-1], given.dtype),)
-        facts, candidates = shortlist.survey(data)
+        facts, candidates = shortlist.survey(data, given.fill_value)
         if fn is None:  # Columns are for products with the transpose.
             candidates = [c for c in candidates if c.format.order[0] == 0 or given.ndim != 2]
-        best, trials = _race(given, data, candidates, lambda t: (fn or np.matmul)(t, *args))
+        best, trials = _race(given, data, candidates, lambda t: (fn or operator.matmul)(t, *args))
         report = "\n".join([*facts, "", *_table(trials, best)])
     tuned = Tensor(best._data, best._dense_format, best._fill)
     tuned._report = report
@@ -57,18 +63,20 @@ def _race(
     """Only the best so far is kept, so memory stays within three copies of the tensor."""
     own = Candidate(given.format, given.element_type, "as given")
     best, trials = given, [_Trial(own, given.nbytes, least := _time(job, given))]
-    for candidate in candidates:
-        try:
-            with memory.limited(_LARGEST * given.nbytes):
-                stored = dispatch.run(operations.copy, [data], candidate.format, False)
-            rival = Tensor(values.recode(stored, candidate.element), fill=given._fill)
-            if rival.nnz != given.nnz:  # Blocks that the sample showed to be full were not.
-                continue
+
+    def attempt(candidate: Candidate) -> None:
+        nonlocal best, least
+        with memory.limited(_LARGEST * given.nbytes):
+            stored = dispatch.run(operations.copy, [data], candidate.format, False)
+        rival = Tensor(values.recode(stored, candidate.element), fill=given._fill)
+        if rival.nnz == given.nnz:  # Or else blocks that the sample showed to be full were not.
             trials.append(_Trial(candidate, rival.nbytes, seconds := _time(job, rival)))
-        except (FormatError, OutOfMemoryError):
-            continue
-        if seconds < _MARGIN * least:
-            best, least = rival, seconds
+            if seconds < _MARGIN * least:
+                best, least = rival, seconds
+
+    for candidate in candidates:
+        with suppress(FormatError, OutOfMemoryError):
+            attempt(candidate)
     return best, trials
 
 

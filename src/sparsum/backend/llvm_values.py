@@ -120,10 +120,12 @@ class ValueWriter:
         self.lines.append(f"  {register.name} = {instruction}")
         return register
 
-    def call(self, type: Type | None, function: str, *args: Register) -> Register:
+    def call(
+        self, type: Type | None, function: str, *args: Register, attributes: str = ""
+    ) -> Register:
         signature = ", ".join(str(arg.type) for arg in args)
         self.declare(f"declare {type or 'void'} @{function}({signature})")
-        instruction = f"call {type or 'void'} @{function}({', '.join(map(str, args))})"
+        instruction = f"call {type or 'void'} @{function}({', '.join(map(str, args))}){attributes}"
         if type is not None:
             return self.write(type, instruction)
         self.lines.append(f"  {instruction}")
@@ -210,7 +212,8 @@ class ValueWriter:
         """The C library has no vector forms, so it is called for each lane."""
         type = args[0].type
         if type.count == 1:
-            return self.call(type, function, *args)
+            # LLVM would turn `pow(8, x)` into `exp2(3 * x)`, which rounds quite differently.
+            return self.call(type, function, *args, attributes=" nobuiltin memory(none)")
         vector = zero(type)
         for lane in range(type.count):
             value = self.library_call(function, *(self.shuffle(arg, [lane]) for arg in args))

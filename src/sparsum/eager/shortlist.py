@@ -1,11 +1,11 @@
 """Reads a tensor's structure from a sample, and names the formats that are worth timing."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsum.eager import dispatch, operations
+from sparsum.eager import dispatch, operations, values
 from sparsum.elements.codebook import ExactCodebook
 from sparsum.elements.element import Element, ElementType
 from sparsum.formats.format import Format, as_format
@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
     reason: str
 
 
-def survey(data: Storage) -> tuple[list[str], list[Candidate]]:
+def survey(data: Storage, fill: Any) -> tuple[list[str], list[Candidate]]:
     """What was seen, in words, and the candidates."""
     facts = [f"shape {data.shape}, {data.type.element}"]
     hypersparse = data.ndim == 2 and operations.default_format(data.shape, data.counts[-1]) != "csr"
@@ -39,7 +39,7 @@ def survey(data: Storage) -> tuple[list[str], list[Candidate]]:
             else dispatch.run(operations.copy, [data], as_format("csr"), False)
         )
         assert isinstance(rows, Storage)
-        formats = list(_for_matrix(rows, facts))
+        formats = list(_for_matrix(rows, fill, facts))
     element = data.type.element
     candidates = [Candidate(f, element, why) for f, why in formats if f != data.type.format]
     if codebook := _codebook(data):
@@ -55,7 +55,7 @@ def _any_rank(data: Storage) -> Iterator[tuple[Format, str]]:
     yield as_format("coo").for_rank(data.ndim), "for short fibers"
 
 
-def _for_matrix(rows: Storage, facts: list[str]) -> Iterator[tuple[Format, str]]:
+def _for_matrix(rows: Storage, fill: Any, facts: list[str]) -> Iterator[tuple[Format, str]]:
     lengths, (i, j) = np.diff(rows.arrays[0]), _sample(rows)
     narrow = 16 if max(rows.shape) <= 2**16 else None
     facts.append(f"rows: {lengths.min():,} to {lengths.max():,} entries, mean {lengths.mean():.3g}")
@@ -78,8 +78,9 @@ def _for_matrix(rows: Storage, facts: list[str]) -> Iterator[tuple[Format, str]]
     whole = (n for n in _BLOCKS if not np.remainder(rows.shape, n).any())
     if size := next((n for n in whole if _fullness(i // n, j // n, n * n) == 1), None):
         facts.append(f"blocks: {size} x {size}, full")
-        # A block's zeros are padding to a later conversion, so it must have none of its own.
-        if rows.values.all():
+        # A later conversion takes values that equal the fill for padding, so there must be none.
+        stored = values.decode(rows.values, rows.type.element, rows.counts[-1])
+        if fill == fill and not (stored == fill).any():
             yield Format(f"bsr({size},{size})", crd_width=narrow), "full blocks"
 
 
@@ -102,13 +103,13 @@ def _fullness(outer: Array, inner: Array, size: int) -> float:
 
 def _codebook(data: Storage) -> ExactCodebook | None:
     """One that holds every value exactly."""
-    type, values = data.type, data.values
+    type, stored = data.type, data.values
     if isinstance(type.element, ElementType) or type.uniform or not type.format.is_compact:
         return None
-    if values.dtype.kind not in "iuf" or values.itemsize < 4 or not len(values):
+    if stored.dtype.kind not in "iuf" or stored.itemsize < 4 or not len(stored):
         return None
-    if len(np.unique(values[:: len(values) // 1024 + 1])) > _FEW_VALUES:
+    if len(np.unique(stored[:: len(stored) // 1024 + 1])) > _FEW_VALUES:
         return None
-    table = np.unique(values)
-    exact = np.isfinite(table).all() and not np.signbit(values[values == 0]).any()
+    table = np.unique(stored)
+    exact = np.isfinite(table).all() and not np.signbit(stored[stored == 0]).any()
     return ExactCodebook(table) if exact and len(table) <= _FEW_VALUES else None

@@ -13,6 +13,7 @@ from sparsum import loops as ir
 from sparsum.errors import FormatError
 from sparsum.formats.level import Entry, Level
 from sparsum.formats.types import SparseType
+from sparsum.lower.box import BoxWorkspace
 from sparsum.lower.flags import FlaggedWorkspace
 from sparsum.lower.largest import CountUpTo, Largest, MarkUpTo
 from sparsum.lower.placing import Append, Layers, Scatter
@@ -27,6 +28,7 @@ _WORKSPACES: dict[Write, type[Workspace]] = {
     Write.UNION: Marks,
     Write.DENSE_WORKSPACE: DenseWorkspace,
     Write.FLAGGED_WORKSPACE: FlaggedWorkspace,
+    Write.BOX_WORKSPACE: BoxWorkspace,
     Write.LIST_WORKSPACE: ListWorkspace,
 }
 

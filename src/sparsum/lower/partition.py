@@ -77,11 +77,19 @@ def _trips(loop: Loop, node: Node, bound: tuple[Variable, ...], scope: Scope) ->
     def length(access: Access) -> ir.Expr:
         if access not in merged:
             return extent
-        counts = [ir.const(1), *scope.sparse[access].counts]
-        parents, children = (ir.cast(n, FLOAT64) for n in counts[merged[access] :][:2])
+        parents, children = _distinct(access, scope)[merged[access] :][:2]
         return children // ir.maximum(parents, 1.0)
 
     return support(node, length, ir.minimum, operator.add)
+
+
+def _distinct(access: Access, scope: Scope) -> list[ir.Expr]:
+    """At most how many nodes the root and each level have, with a run counted as one."""
+    operand, nodes = scope.sparse[access], [ir.expr(1.0)]
+    for level, (count, size) in enumerate(zip(operand.counts, operand.sizes, strict=True)):
+        slots, points = ir.cast(count, FLOAT64), nodes[-1] * ir.cast(size, FLOAT64)
+        nodes.append(ir.minimum(slots, points) if operand.type.has_runs(level) else slots)
+    return nodes
 
 
 def window(scope: Scope, part: ir.Expr, parts: ir.Expr) -> Window:

@@ -32,6 +32,7 @@ _WRITES = {
     Write.SCATTER: (4.0, 2),
     Write.DENSE_WORKSPACE: (4.0, 2),
     Write.FLAGGED_WORKSPACE: (4.0, 2),
+    Write.BOX_WORKSPACE: (4.0, 2),
     Write.LIST_WORKSPACE: (2 * SORT, 3),
 }
 
@@ -56,6 +57,8 @@ def estimate(problem: Problem, nest: Nest) -> tuple[float, float]:
     time += sum(_table(problem, nest, *key) for key in nest.tables)
     # Threads share the outermost loop, so one with few iterations leaves them idle.
     shares, threads = visits[nest.order[:1]], _WARPS if problem.vectors.warps else _THREADS
+    if nest.write is Write.BOX_WORKSPACE and not nest.entered:
+        shares = _THREADS  # One thread fills it, but the sort that it saves is bound by memory.
     return (sweeps * time + each * written) * (1 + threads / (shares + 1)), written
 
 

@@ -8,7 +8,7 @@ from sparsum.formats.maps import Digit, Variable
 from sparsum.formats.types import DenseType, OperandType
 from sparsum.graph.nodes import Access, Index, Map, Node
 from sparsum.plan.problem import Problem
-from sparsum.scalar.operators import FLOOR_DIVIDE, MODULO
+from sparsum.scalar.operators import FLOOR_DIVIDE, MAXIMUM, MINIMUM, MODULO
 from sparsum.schedule.nest import Fold, Loop, Nest, Site, Write
 
 _MOST_REGISTERS = 4
@@ -123,11 +123,15 @@ def lanes_for(problem: Problem, nest: Nest, site: Site) -> int:
 
 def _dense_lanes(problem: Problem, nest: Nest, index: Variable) -> int:
     in_register = problem.vectors.bytes // max(node.dtype.itemsize for node in nest.value.walk())
+    most = min(_MOST_REGISTERS * in_register, _MOST_LANES)
     # Without masks, the lanes must not outnumber the least extent that rounds to this one.
     wanted = 1 << max((problem.size(index) - 1).bit_length() - (not problem.vectors.masked), 0)
     if isinstance(index, Digit) and index.modulus == 8:
         return 8
-    return min(max(wanted, in_register, 2), _MOST_REGISTERS * in_register, _MOST_LANES)
+    # A load has to wait for an earlier store with idle lanes, and a scatter soon rereads its rows.
+    if nest.accumulates and index in nest.indices and not problem.vectors.warps:
+        in_register = 2
+    return min(max(wanted, in_register, 2), most)
 
 
 def _with_dense_lanes(problem: Problem, nest: Nest, index: Variable) -> Nest:
@@ -220,7 +224,10 @@ def _sum_lanes(problem: Problem, nest: Nest, site: Site) -> int:
     if nest.one_by_one or (driver := _gathers(nest, site)) is None:
         return 1
     if site[1].accesses == (driver,):  # There is nothing to gather.
-        return _STREAM_LANES
+        # A minimum or a maximum takes many cycles, so several must be under way at once.
+        is_slow = any(isinstance(n, Fold) and n.op in (MINIMUM, MAXIMUM) for n in nest.value.walk())
+        is_long = problem.fanouts(driver)[-1] > _MOST_LANES * 2
+        return _STREAM_LANES * (_MOST_REGISTERS if is_slow and is_long else 1)
     small = problem.operands[driver.operand].counts[-1] < SMALL_OPERAND
     looks_up = any(access in nest.sparse for access in site[1].accesses if access != driver)
     short = problem.fanouts(driver)[-1] <= _SHORT_FIBER + 1

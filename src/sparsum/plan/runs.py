@@ -30,6 +30,8 @@ def without_runs(problem: Problem, nest: Nest) -> Nest:
     ):
         return nest
     short = problem.entries >= lanes.SMALL_OPERAND and problem.fanouts(access)[-1] <= _SHORT_RUN
+    if nest.write is Write.SHARE:
+        return replace(nest, one_by_one=short or len(loops) == len(levels))
     if isinstance(nest.result, SparseType):
         scatters = nest.write is Write.SCATTER or (nest.write is Write.APPEND and short)
         if scatters and nest.order == levels and scatters_in_order(nest, nest.result):

@@ -49,6 +49,9 @@ def _assembly(problem: Problem, nest: Nest, result: SparseType) -> Write:
     ]
     if math.prod(sides) <= _LARGEST_BLOCK and problem.affordable(index, math.prod(sides)):
         return Write.DENSE_WORKSPACE
+    points = math.prod(map(problem.size, nest.result_levels))
+    if nest.accumulates and not nest.kept and points <= min(problem.entries, _CACHED_ENTRIES):
+        return Write.BOX_WORKSPACE
     return Write.LIST_WORKSPACE
 
 

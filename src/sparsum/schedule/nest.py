@@ -63,6 +63,7 @@ class Write(Enum):
     SCATTER = "scattered to parents, in order under each"
     DENSE_WORKSPACE = "through a dense workspace"
     FLAGGED_WORKSPACE = "through a dense workspace with flags"
+    BOX_WORKSPACE = "through a dense workspace over several indices"
     LIST_WORKSPACE = "through a sorted list"
 
 

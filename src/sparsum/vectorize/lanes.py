@@ -118,8 +118,11 @@ def _split_branches(body: st.Body, varying: set[ir.Var]) -> st.Body:
 
 
 def _masks_well(loop: st.For) -> bool:
-    """Few processors mask elements of less than four bytes, so short loops over them end scalar."""
+    """Few processors mask elements of less than four bytes, so short loops over them end scalar.
+    So do those that update a few elements, since a later load would wait for a masked store."""
     statements = list(st.walk(loop.body))
+    if loop.lanes <= 8 and any(isinstance(s, st.Store) and s.op for s in statements):
+        return False
     nodes = (node for s in statements for value in s.expressions() for node in value.walk())
     narrow = any(isinstance(node, ex.Load) and node.dtype.itemsize < 4 for node in nodes)
     return not narrow or any(isinstance(statement, st.For) for statement in statements)
