@@ -41,3 +41,20 @@ def test_arithmetic_on_numbers_in_a_statement_stays_weakly_typed(number):
 def test_an_absent_numerator_absorbs_in_a_function_that_numpy_computes():
     x, y = ss.from_coords([[0]], [4.0], (3,)), ss.from_coords([[0, 1]], [2.0, np.nan], (3,))
     assert_same((x // y)[:2], [2.0, 0.0])
+
+
+def test_nan_becomes_zero_in_a_type_that_has_none():
+    x = ss.asarray([0.0, 2.0], format="csf", dtype=ss.float4_e2m1fn)
+    zeros = np.zeros(2, x.dtype)
+    assert_same(zeros / x, zeros)
+
+
+def test_a_sum_over_backgrounds_ends_when_nothing_is_stored():
+    a = ss.full((300, 300), 2.0, format="csr")
+    assert_same(ss.einsum("ij,ij,j->i", a, a.T, np.ones(300)), np.full(300, 1200.0))
+
+
+def test_a_fused_contraction_rounds_a_narrow_type_once():
+    x = ss.asarray([300, 300, 1], format="csf", dtype=ss.float16)
+    y = np.float16([300, -300, 5])
+    assert_same(ss.jit(np.matmul)(x, y), np.float16(5))

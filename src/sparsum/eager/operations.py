@@ -145,7 +145,10 @@ def count_entries(operands: Sequence[Content]) -> Request:
 
 
 def _promoted(operands: Sequence[Content], at_least: DType | None) -> Element:
-    dtypes = [operand.dtype for operand in operands] + ([] if at_least is None else [at_least])
+    return common_element([o.dtype for o in operands] + ([] if at_least is None else [at_least]))
+
+
+def common_element(dtypes: Sequence[DType]) -> Element:
     try:
         return as_element(np.result_type(*dtypes))
     except np.exceptions.DTypePromotionError:  # Such as float16 with bfloat16.

@@ -58,7 +58,8 @@ class NarrowFloat(ElementType):
             subnormal = magnitude < rebias + (1 << _MANTISSA)
             units = ir.bitcast(magnitude, np.float32) * 2.0 ** (self.bias + self.mantissa - 1)
             code = ir.select(subnormal, ir.cast(ir.rint(units), np.uint32), code)
-        code = ir.select(magnitude > _INFINITY, self.greatest, ir.minimum(code, self.limit))
+        nan = 0 if self.top == "finite" else self.greatest  # Zero is what ml_dtypes gives.
+        code = ir.select(magnitude > _INFINITY, nan, ir.minimum(code, self.limit))
         return code | (bits >> 31 << (self.bits - 1))
 
     def __repr__(self) -> str:

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sparsum.eager import operations
 from sparsum.eager.subscripts import Labels
+from sparsum.elements.element import compute_type, numpy_type
 from sparsum.errors import ShapeError
 from sparsum.graph.nodes import PINNED
 from sparsum.lazy import derivable, separated
@@ -26,7 +28,6 @@ from sparsum.lazy.elementwise import (
     apply,
     cast,
     product_of,
-    promoted,
     where,
 )
 from sparsum.lazy.stored import Stored
@@ -99,8 +100,9 @@ def _repeated(ufunc: np.ufunc, value: Lazy, times: Lazy) -> Lazy:
 
 
 def contract(labels: Labels, factors: Sequence[Lazy]) -> Lazy:
-    dtype = promoted([Constant(f.value) if isinstance(f, Constant) else f for f in factors])
-    factors = [cast(factor, dtype) for factor in factors]
+    """A narrow type is rounded once, at the end."""
+    element = operations.common_element([factor.dtype for factor in factors])
+    factors = [cast(factor, compute_type(element)) for factor in factors]
     order = [*labels.result, *(index for index in labels.extents if index not in labels.result)]
     shape, axes = (
         tuple(labels.extents[index] for index in order),
@@ -110,4 +112,4 @@ def contract(labels: Labels, factors: Sequence[Lazy]) -> Lazy:
         view(factor, shape, [None if index == PINNED else order.index(index) for index in indices])
         for factor, indices in zip(factors, labels.operands, strict=True)
     ]
-    return reduce(np.add, product_of(spread), axes)
+    return cast(reduce(np.add, product_of(spread), axes), numpy_type(element))
