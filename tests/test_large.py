@@ -35,7 +35,8 @@ def test_positions_beyond_32_bits():
     del A
     B = ss.from_buffers(format, B.shape, B.buffers)
     assert_same(B[-1], np.append(np.int8(100), u[-1] * v[1:]))
-    assert_same((B * B).sum(0), np.append(np.int8([100]) ** 2, _sums_of_squares(u, v[1:])))
+    squares = ss.jit(lambda b: (b * b).sum(0))(B)
+    assert_same(squares, np.append(np.int8([100]) ** 2, _sums_of_squares(u, v[1:])))
 
 
 def _sums_of_squares(u, v):

@@ -13,6 +13,7 @@ from storage import padded, read_storage
 from support import forced_threads
 
 import sparsum as ss
+import sparsum.mlir.kernels  # It has limits too.
 from fuzz.conversions import Conversion
 from fuzz.linalg import Linalg
 from fuzz.model import same
@@ -34,8 +35,18 @@ FRONTS = [Einsum, Eager, Jit, Notation, Linalg, Conversion]
 _EXTENTS = [3, 0, 1, 2, 4, 5, 6, 7, 8, 9, 11, 13, 15, 16, 17, 18, 23, 32, 33, 37, 64, 67, 131, 260]
 _MOST_ELEMENTS, _MOST_POINTS = 3000, 40_000
 
-# Limits that choose between paths, and values that put small operands on the other side.
-_LIMITS = {"SMALL_OPERAND": (0.7, 0), "NARROW_LIMIT": (0.15, 20), "STAGE_LIMIT": (0.15, 32)}
+# Limits that choose between paths. Each has a chance, and a value that small operands are past.
+_LIMITS = {
+    "NARROW_LIMIT": (0.2, 20),
+    "STAGE_LIMIT": (0.15, 32),
+    "SMALL_OPERAND": (0.7, 0),
+    "_SMALL": (0.6, 0),
+    "_HEAVIEST": (0.1, 4),
+    **dict.fromkeys(["_SPLIT_ABOVE", "_TERMS_PER_SCAN", "_WORTH_BLAS", "_LONG_FIBER"], (0.4, 0)),
+    **dict.fromkeys(["_CACHE_BYTES", "_CACHED_ENTRIES", "_STREAMED_ENTRIES"], (0.4, 0)),
+    "_IN_CACHE": (0.5, 0),
+    "_OPEN_ROWS": (0.5, 0),
+}
 
 
 def runs_on_gpu(seed):
@@ -101,7 +112,7 @@ def _unsettle(dice, stack):
             assert owners, f"nothing has {name}"
             for module in owners:
                 patch(module, name, value)
-            if value:  # It is compiled into kernels.
+            if name.endswith("_LIMIT"):  # It is compiled into kernels.
                 forget(compiler._executable.cache_clear)
             yield name
     if (costs := dice / "costs").chance(0.5):
@@ -180,7 +191,7 @@ def _judge(result, expected, program):
         raise AssertionError(f"element {at} is {actual[at]}, not {expected.values[at]}")
     if isinstance(program, Conversion):
         assert same(result.to_numpy(), actual).all(), "to_numpy() disagrees"
-    if program.format is not None and is_tensor:
+    if program.format is not None and is_tensor and result.ndim:
         assert result.format == program.format, f"the result is {result.format}"
     if "vague" not in expected.history:
         _judge_pattern(result, actual, pattern, expected, program)

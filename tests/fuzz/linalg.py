@@ -11,7 +11,7 @@ import sparsum as ss
 from fuzz import model
 from fuzz.programs import WINDOW, Program
 from sparsum.formats import spelling
-from sparsum.formats.maps import Digit
+from sparsum.formats.maps import Difference, Digit
 
 _INTEGER = {"addi": np.add, "muli": np.multiply, "subi": np.subtract, "maxsi": np.maximum}
 _INTEGER |= {"minsi": np.minimum, "andi": np.bitwise_and, "ori": np.bitwise_or}
@@ -153,12 +153,12 @@ class Linalg(Program):
 
 
 def _is_in_mlir(format):
-    """An encoding cuts a dimension just once, and has the block before the place in it."""
+    """An encoding cuts a dimension just once, and has the block first, and has no diagonals."""
     for dimension in range(format.rank):
         moduli = [v.modulus for v in format.map if isinstance(v, Digit) and v.of == dimension]
         if [modulus is None for modulus in moduli] not in ([], [True, False]) or 1 in moduli:
             return False
-    return True
+    return not any(isinstance(variable, Difference) for variable in format.map)
 
 
 def _as_in_mlir(singleton):

@@ -320,15 +320,37 @@ def _triangle(numpys, x, k):
     return Model(numpys(x.values, k), x.stored & inside, fill, False, x.slack, x.loose, history)
 
 
+def _concatenate(parts, axis):
+    parts = [p if isinstance(p, Model) else Model(p) for p in parts]
+    dtype = np.concatenate([part.values for part in parts], axis).dtype
+    parts, sparse = [part.astype(dtype) for part in parts], [p for p in parts if p.is_sparse]
+    history, fill = frozenset().union(*(part.history for part in parts)), None
+    if sparse:  # The largest gives the fill, and what differs from that is stored.
+        fill = max(sparse, key=lambda part: math.prod(part.shape)).astype(dtype).fill
+        parts = [
+            part if part.is_sparse and same(part.fill, fill) else _over(part, fill)
+            for part in parts
+        ]
+        history = history.union(*(part.history for part in parts))
+    names = ("values", "stored", "slack", "loose")
+    joined = {name: np.concatenate([getattr(p, name) for p in parts], axis) for name in names}
+    return Model(**joined, fill=fill, history=history)
+
+
+def _over(x, fill):
+    return replace(x, stored=True, fill=fill).prune()
+
+
 def _moving(numpys, x, *args):
     return x.moved(lambda array: numpys(array, *args))
 
 
 _REDUCTIONS = {np.sum: np.add, np.mean: np.add, np.prod: np.multiply, np.max: np.maximum}
 _REDUCTIONS |= {np.min: np.minimum, np.any: np.logical_or, np.all: np.logical_and}
-_MOVES = np.transpose, np.lib.stride_tricks.sliding_window_view
+_MOVES = np.transpose, np.roll, np.reshape, np.lib.stride_tricks.sliding_window_view
 _FUNCTIONS = {
     np.einsum: einsum,
+    np.concatenate: _concatenate,
     np.where: functools.partial(apply, np.where),
     **{f: functools.partial(_reduction, ufunc, f) for f, ufunc in _REDUCTIONS.items()},
     **{f: functools.partial(_triangle, f) for f in (np.tril, np.triu)},

@@ -40,7 +40,11 @@ def parts(term):
 def indices(term):
     """With repeats."""
     reads = (part for part in parts(term) if isinstance(part, Read))
-    return re.findall("[a-z]", " ".join(s for read in reads for s in read.subscripts))
+    return indices_in(" ".join(s for read in reads for s in read.subscripts))
+
+
+def indices_in(text):
+    return re.findall("[a-z]", text)
 
 
 class Notation(Program):
@@ -137,24 +141,28 @@ class Notation(Program):
         everywhere = indices(self.value)
 
         def value_of(term, summed):
-            """Each sum covers the smallest part that holds its index. Adds those to `summed`."""
+            """Each sum covers the smallest part that holds its index. Adds those to `summed`.
+
+            Also gives the indices of each sparse tensor in it, where an inner sum counts as one.
+            """
             if isinstance(term, Read):
                 value = model.along(named[term.name], term.subscripts, extents)
+                sparse = [list(map(indices_in, term.subscripts))] * value.is_sparse
             elif isinstance(term, Combined):
-                sides = value_of(term.left, summed), value_of(term.right, summed)
-                value = _OPERATORS[term.sign](*sides)
+                (left, some), (right, more) = (value_of(t, summed) for t in (term.left, term.right))
+                value, sparse = _OPERATORS[term.sign](left, right), some + more
             else:
-                return term
+                return term, []
             own = indices(term)
             whole = {i for i in own if own.count(i) == everywhere.count(i)} - {*self.kept}
             if axes := [self.loops.index(index) for index in sorted(whole - summed)]:
-                sparse = [p for p in parts(term) if isinstance(p, Read) and named[p.name].is_sparse]
-                spread = {index for read in sparse for index in indices(read)} - whole
-                has_vector = any(len(read.subscripts) == 1 for read in sparse)
-                is_dense = {*own} == whole or model.is_dense_sum(spread, has_vector)
+                spread = {index for tensor in sparse for axis in tensor for index in axis} - whole
+                left, has_vector = {*own} - whole, any(len(tensor) == 1 for tensor in sparse)
+                is_dense = not left or model.is_dense_sum(spread, has_vector)
                 value = model.reduce(np.add, value, axes, is_dense)
+                sparse = [[{index} & spread for index in left]] * value.is_sparse
                 summed |= whole
-            return value
+            return value, sparse
 
         shape = [extents[index] for index in self.kept]
-        return value_of(self.value, set()).moved(lambda array: np.reshape(array, shape))
+        return value_of(self.value, set())[0].moved(lambda array: np.reshape(array, shape))

@@ -64,7 +64,7 @@ class Eager(Program):
         super().__init__(dice)
         self.text = self.term(dice / "term", self.result_axes(dice), dice.pick(self.depths))
         names = ", ".join(operand.name for operand in self.operands)
-        self.function = eval(f"lambda {names}: {self.text}", {"np": np})
+        self.function = eval(f"lambda {names}: {self.text}", globals())
 
     def run(self, *operands):
         result = self.function(*operands)
@@ -85,6 +85,7 @@ class Eager(Program):
         own = dice / "own"
         kinds = [self.arithmetic] * 4 + [self.binary, self.reduction, self.product] * 3
         kinds += [self.unary, self.where, self.cast, self.contraction, self.moved, self.moved]
+        kinds += [self.rearranged] * 2
         return own.pick([lambda dice, axes, inner: inner(axes), *kinds])(own, axes, inner)
 
     def leaf(self, dice, axes):
@@ -183,6 +184,29 @@ class Eager(Program):
             return f"({windows}[{':, ' * at}1:] @ {inner(['3'], 'b')})"
         source = inner([*axes[:at], _SLICES[key].format(axes[at]), *axes[at + 1 :]])
         return f"{source}[{':, ' * at}{key}]"
+
+    def rearranged(self, dice, axes, inner):
+        if not axes:
+            return inner(axes)
+        at, kind = dice.pick(range(len(axes))), dice.pick(["roll", "take", "join", "reshape"])
+        if kind == "roll":
+            return f"np.roll({inner(axes)}, {dice.pick([1, -3])}, {at})"
+        if kind == "take":
+            return f"shuffled({inner(axes)}, {at})"
+        if kind == "reshape":
+            return f"reversed_shape({inner(axes[::-1])})"
+        tail = inner([*axes[:at], "2", *axes[at + 1 :]], "b")
+        return f"np.concatenate([{inner(axes)}, {tail}], {at})[{':, ' * at}2:]"
+
+
+def shuffled(x, axis):
+    """Its slices in any order, with repeats."""
+    size = x.shape[axis]
+    return x[(slice(None),) * axis + (np.random.default_rng(0).integers(size or 1, size=size),)]
+
+
+def reversed_shape(x):
+    return np.reshape(x, x.shape[::-1])
 
 
 class Jit(Eager):

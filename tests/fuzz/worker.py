@@ -10,11 +10,13 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from fuzz import cases
 from fuzz.dice import Dice
 
-_SECONDS = 120  # Of processor time for one program, after which it counts as hung.
+_SECONDS = 60  # Of processor time for one program, after which it counts as hung.
 
 
 def attempt(seed, plain, sets):
     """How the cases ended, what went wrong if anything did, and the paths of the choices."""
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
     signal.setitimer(signal.ITIMER_PROF, _SECONDS)
     dice = Dice(seed, plain)
     try:
@@ -30,7 +32,7 @@ class Worker:
     def attempt(self, *args):
         # Machine code is never unloaded, so a process does not last for ever.
         self.pool = self.pool or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), faulthandler.enable, max_tasks_per_child=300
+            1, multiprocessing.get_context("spawn"), max_tasks_per_child=300
         )
         try:
             return self.pool.submit(attempt, *args).result()
