@@ -58,3 +58,8 @@ def test_a_fused_contraction_rounds_a_narrow_type_once():
     x = ss.asarray([300, 300, 1], format="csf", dtype=ss.float16)
     y = np.float16([300, -300, 5])
     assert_same(ss.jit(np.matmul)(x, y), np.float16(5))
+
+
+def test_a_slice_of_an_array_of_a_narrow_type():
+    x = np.arange(4).astype(ss.float8_e5m2.dtype)
+    assert_same(ss.jit(lambda x: x[::-2])(x), x[::-2])

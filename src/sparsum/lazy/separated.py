@@ -136,7 +136,8 @@ def _if_little_cancels(
 
 
 def _largest(value: Lazy) -> float:
-    return float(Stored(MAXIMUM, apply(np.absolute, value), range(value.ndim)).scalar())
+    """Zero if it has no entries."""
+    return max(float(Stored(MAXIMUM, apply(np.absolute, value), range(value.ndim)).scalar()), 0.0)
 
 
 def _off_patterns(

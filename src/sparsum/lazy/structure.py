@@ -121,7 +121,9 @@ def strided(
         first = array[(slice(None),) * axis + (slice(start, None),)]
         strides = [*array.strides, array.strides[axis]][: len(shape)]
         strides[axis] *= step if length > 1 else 1
-        return as_strided(first, shape, strides, writeable=False)
+        # This goes through the array interface, which cannot spell every narrow type.
+        raw = first.view(f"V{array.itemsize}")
+        return as_strided(raw, shape, strides, writeable=False).view(array.dtype)
 
     return Leaf(tape.call(restrided, array))
 
