@@ -279,7 +279,8 @@ def _reduction(ufunc, numpys, x, axis=None, keepdims=False):
 def along(x, subscripts, extents):
     """`x[subscripts]`, with an axis for each index of `extents`."""
     grids = dict(zip(extents, np.ix_(*map(range, extents.values()))))
-    return x[tuple(eval(subscript, grids) for subscript in subscripts)] if subscripts else x
+    zero = np.zeros([1] * len(extents), int)  # One element of a tensor is not a scalar.
+    return x[tuple(zero + eval(subscript, grids) for subscript in subscripts)] if subscripts else x
 
 
 def einsum(subscripts, *args):
