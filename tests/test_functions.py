@@ -291,7 +291,8 @@ def test_long_arrays_are_shared_out_in_pieces(format, monkeypatch):
     monkeypatch.setattr(pieces, "LENGTH", 7)
     monkeypatch.setattr(ufuncs, "_SMALL", 0)
     A = ss.random((12, 10), 0.6, rng=0, format=format) * (1 + 2j)
-    calls = [np.sin, np.real, np.sum, np.nonzero, lambda x: x.copy()]
+    calls = [np.sin, np.real, np.sum, np.nonzero, np.argwhere, lambda x: x.copy()]
+    calls += [lambda x: np.ceil(x.real), lambda x: np.ceil(1.1 * x.real)]
     calls += [lambda x: x.reshape(5, 4, 6), lambda x: np.hypot(x.imag, 2), np.log]
     with threads.forced(3), np.errstate(divide="ignore"):
         for call in calls:

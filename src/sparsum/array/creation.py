@@ -54,6 +54,7 @@ zeros, ones, empty = _constant("zeros", 0), _constant("ones", 1), _constant("emp
 
 
 @implements()
+@replayed
 def full_like(
     x: Any,
     /,

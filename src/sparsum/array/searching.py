@@ -11,6 +11,7 @@ from sparsum.array.numpy_like import axis_of
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import Result, Tensor, lazy_of
+from sparsum.eager import pieces
 from sparsum.eager.values import cast
 from sparsum.errors import ArgumentError
 from sparsum.lazy import elementwise, indexing, searching
@@ -58,7 +59,11 @@ def nonzero(x: Any, /) -> tuple[Result, ...]:
 @implements()
 def argwhere(x: Any, /) -> Result:
     """As `numpy.argwhere`."""
-    return _dense(np.stack(searching.nonzero(lazy_of(x)), axis=1, dtype=INT64), x)
+    rows = searching.nonzero(lazy_of(x))
+    by_axis = memory.buffer(len(rows) * len(rows[0]), INT64, False, "argwhere", "coordinates")
+    by_axis = by_axis.reshape(len(rows), len(rows[0]))  # NumPy's is a transpose too.
+    pieces.for_each(lambda s: np.stack([r[s] for r in rows], out=by_axis[:, s]), len(rows[0]))
+    return _dense(by_axis.T, x)
 
 
 @implements()

@@ -25,16 +25,18 @@ def for_each(work: Callable[[slice], object], count: int) -> None:
     workers = min(threads.get_num_threads(), len(starts) // _FOR_A_THREAD)
     # Other callers, such as Dask's threads, each have a core already.
     workers = workers if threading.current_thread() is threading.main_thread() else 1
+    waiting = iter(starts)  # The GIL gives each to one thread, and none waits for a late starter.
 
-    def share(part: int, parts: int) -> None:
+    def share() -> None:
         with np.errstate(all="ignore"):
-            for start in starts[len(starts) * part // parts : len(starts) * (part + 1) // parts]:
+            for start in waiting:
                 work(slice(start, start + LENGTH))
 
-    others = [_helpers().submit(share, part, workers) for part in range(1, workers)]
-    share(0, max(workers, 1))
+    others = [_helpers().submit(share) for _ in range(1, workers)]
+    share()
     for other in others:
-        other.result()
+        if not other.cancel():
+            other.result()
 
 
 def mapped(function: Callable[..., Any], args: Sequence[Any], dtype: DType, purpose: str) -> Array:
@@ -56,6 +58,12 @@ def shortened(ufunc: np.ufunc, array: Array) -> Array:
     parts = np.zeros(-(-len(array) // LENGTH), array.dtype)
     for_each(lambda s: parts.put(s.start // LENGTH, ufunc.reduce(array[s])), len(array))
     return parts
+
+
+def are_alike(rows: Array) -> bool:
+    alike: list[bool] = []
+    for_each(lambda s: alike.append((rows[s] == rows[0]).all()), len(rows))
+    return all(alike)
 
 
 @cache

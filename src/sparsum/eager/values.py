@@ -122,7 +122,7 @@ def stored_once(data: Result) -> Result:
     if values[0] != values[-1] or values[0] != values[len(values) // 2]:
         return data
     bits = values.view(f"u{min(values.itemsize, 8)}").reshape(len(values), -1)
-    if isinstance(data.type.element, ElementType) or (bits.min(0) != bits.max(0)).any():
+    if isinstance(data.type.element, ElementType) or not pieces.are_alike(bits):
         return data
     return data.with_values(
         np.broadcast_to(values[:1].copy(), len(values)), data.type.element, True
