@@ -126,7 +126,8 @@ class Linalg(Program):
             subscripts = [s.replace("floordiv", "//").replace("mod", "%") for s in map]
             known[name] = replace(model.along(value, subscripts, extents))
         for name, operation, left, right in self.steps:
-            known[name] = self.table[operation](known[left], known[right])
+            value = self.table[operation](known[left], known[right])
+            known[name] = replace(value, fill=None) if value.fill else value  # MLIR has only 0.
         known = {
             name: value.moved(lambda array: np.broadcast_to(array, list(extents.values())))
             for name, value in known.items()
