@@ -210,3 +210,14 @@ def test_small_covariances_agree_with_numpy(shape, rowvar, dtype):
             np.testing.assert_allclose(
                 elements(found), function(*arrays, rowvar=rowvar), strict=True, atol=1e-12
             )
+
+
+def test_a_slice_of_a_diagonal_picks_along_both_its_axes():
+    rng = np.random.default_rng(0)
+    array, mean = (
+        rng.random((4, 4, 40_000)) * (rng.random((4, 4, 40_000)) < 0.01),
+        rng.random(40_000),
+    )
+    picked = ss.jit(lambda x, mean: np.einsum("iij->ij", x - mean)[1:])
+    found = picked(ss.asarray(array, format="csf"), mean)
+    np.testing.assert_array_equal(elements(found), np.einsum("iij->ij", array - mean)[1:])
