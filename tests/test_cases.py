@@ -140,7 +140,7 @@ def test_fixed_widths_are_unsigned():
 
 def test_wide_offsets():
     a = ss.from_coords([[69999], [69999]], [3.0], (70000, 70000))
-    assert (a @ a).to_scipy()[69999, 69999] == 9
+    assert (a @ a).to_scipy().tocsr()[69999, 69999] == 9
     assert (a.T @ np.arange(70000.0))[69999] == 3 * 69999
 
 

@@ -55,6 +55,10 @@ def contraction(
     if on_gpu:
         return lambda *operands: devices.einsum(text, [operands[f.operand] for f in factors])
 
+    # Before 2.4, NumPy would sum over an index of one operand inside the loops over the other's.
+    kept = ["".join(i for i in term if text.count(i) > 1) for term in inputs]
+    rest = f"{','.join(kept)}->{output}"
+
     def compute(*operands: Content) -> Array:
         size = math.prod(extents[index] for index in definition.indices)
         memory.ensure_room(size * definition.value.dtype.itemsize, "a dense product")
@@ -63,6 +67,10 @@ def contraction(
             bases[f.operand][tuple(0 if i == PINNED else slice(None) for i in f.indices)]
             for f in factors
         )
-        return np.asarray(np.einsum(text, *squeezed, optimize=_OPTIMIZE))
+        summed = (
+            array if old == new else np.einsum(f"{old}->{new}", array)
+            for array, old, new in zip(squeezed, inputs, kept, strict=True)
+        )
+        return np.asarray(np.einsum(rest, *summed, optimize=_OPTIMIZE))
 
     return compute
