@@ -99,7 +99,7 @@ def element_of(type: Attribute) -> Element:
 
 
 @_by_identity
-def dtype_of(type: Attribute) -> DType:
+def stored_dtype(type: Attribute) -> DType:
     return numpy_type(element_of(type))
 
 

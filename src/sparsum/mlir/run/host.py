@@ -13,12 +13,12 @@ from sparsum.errors import ArgumentError, ShapeError
 from sparsum.mlir import scalars
 from sparsum.mlir.run import drafts
 from sparsum.mlir.run.attributes import (
-    dtype_of,
     element_of,
     format_of,
     is_tensor,
     lanes_of,
     shape_of,
+    stored_dtype,
 )
 from sparsum.mlir.run.drafts import Draft, Insertions
 from sparsum.mlir.run.machine import (
@@ -154,13 +154,13 @@ class Host(Machine):
         return results
 
     def convert(self, value: Value, type: Attribute | None = None) -> Value:
-        return np.asarray(value).astype(INDEX if type is None else dtype_of(type))[()]
+        return np.asarray(value).astype(INDEX if type is None else stored_dtype(type))[()]
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         return if_true if condition else if_false
 
     def vector(self, type: Attribute, lane: Callable[[tuple[int, ...]], Value]) -> Array:
-        lanes = memory.allocate(shape_of(type), dtype_of(type), False, "a vector")
+        lanes = memory.allocate(shape_of(type), stored_dtype(type), False, "a vector")
         for index in np.ndindex(*lanes.shape):
             lanes[index] = lane(index)
         return lanes
@@ -184,7 +184,9 @@ class Host(Machine):
         return drafts.copy(buffer) if buffer.flags.writeable else buffer
 
     def allocate(self, type: Attribute, shape: Values) -> Value:
-        return memory.allocate((*sizes(shape), *lanes_of(type)), dtype_of(type), True, "a buffer")
+        return memory.allocate(
+            (*sizes(shape), *lanes_of(type)), stored_dtype(type), True, "a buffer"
+        )
 
     def own(self, tensor: Value, type: Attribute) -> Draft:
         if isinstance(tensor, Draft):

@@ -27,13 +27,13 @@ from sparsum.mlir import kernels, scalars, syntax
 from sparsum.mlir.run import Host, drafts, replay, sparse
 from sparsum.mlir.run.attributes import (
     admits,
-    dtype_of,
     element_of,
     format_of,
     is_memref,
     is_tensor,
     item_of,
     setting,
+    stored_dtype,
 )
 from sparsum.mlir.run.machine import Program, Value, Values
 from sparsum.scalar.dtypes import Array
@@ -145,7 +145,7 @@ def _argument(arg: Any, type: Attribute) -> Value:
         if isinstance(data, Storage) and sparse.is_stored_as(data, format):
             format = data.type.format
         return conversions.convert(data, format, element_of(type))
-    array = read_only(readable(conversions.dense(data, dtype_of(type))))
+    array = read_only(readable(conversions.dense(data, stored_dtype(type))))
     if is_tensor(type) or isinstance(type, VectorType):
         return array
     if array.ndim:
@@ -155,7 +155,7 @@ def _argument(arg: Any, type: Attribute) -> Value:
 
 def _numbers(arg: Any, type: Attribute) -> Array:
     """Python's numbers take the type. An integer without a sign may be written either way."""
-    array, dtype = importing.dense_array(arg), dtype_of(type)
+    array, dtype = importing.dense_array(arg), stored_dtype(type)
     computed = scalars.dtype_of(item_of(type))
     if array.size and array.dtype.kind in "iu" and computed.kind in "biu":
         width = scalars.width_of(item_of(type))
@@ -169,7 +169,7 @@ def _numbers(arg: Any, type: Attribute) -> Array:
 
 
 def _checked(data: Content, type: Attribute) -> Content:
-    if data.dtype.newbyteorder("=") != (dtype := dtype_of(type)):
+    if data.dtype.newbyteorder("=") != (dtype := stored_dtype(type)):
         raise UnsupportedTypeError(f"it takes elements of {dtype}, not of {data.dtype}")
     if not admits(type, data.shape):
         raise ShapeError(f"it cannot have the shape {data.shape}")

@@ -18,7 +18,7 @@ from sparsum.loops.prune import prune
 from sparsum.loops.verify import verify
 from sparsum.lower.operands import Parameters
 from sparsum.mlir import scalars
-from sparsum.mlir.run.attributes import dtype_of, is_memref, is_tensor, shape_of
+from sparsum.mlir.run.attributes import is_memref, is_tensor, shape_of, stored_dtype
 from sparsum.mlir.run.drafts import Draft, Insertions
 from sparsum.mlir.run.machine import Handler, Machine, Untraceable, Value, Values
 from sparsum.mlir.run.tracer import Appender, Fetch, Memory, Outside, Stopped, Tracer, scalars_in
@@ -160,5 +160,5 @@ def _unpack(value: Value, arguments: list[Array], callbacks: list[object]) -> Ha
 
 
 def _received(lanes: Array, type: Attribute) -> Value:
-    array = lanes.astype(dtype_of(type)).reshape(shape_of(type))
+    array = lanes.astype(stored_dtype(type)).reshape(shape_of(type))
     return array if isinstance(type, VectorType) else array[()]

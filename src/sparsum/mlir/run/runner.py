@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 
 from sparsum.errors import ArgumentError
 from sparsum.mlir.run import host
-from sparsum.mlir.run.attributes import dtype_of, is_tensor, setting
+from sparsum.mlir.run.attributes import is_tensor, setting, stored_dtype
 from sparsum.mlir.run.drafts import copy
 from sparsum.mlir.run.machine import Values
 from sparsum.mlir.run.memref import allocation_of
@@ -138,5 +138,5 @@ def call(op: Operation, args: Values) -> Values:
     if not fits or len(op.results) != (0 if result is None else 1):
         raise ArgumentError(f"@{name} is declared with other types than the runner's function has")
     if isinstance(result, int | float):
-        return [np.asarray(result).astype(dtype_of(op.result_types[0]))[()]]
+        return [np.asarray(result).astype(stored_dtype(op.result_types[0]))[()]]
     return [result] * len(op.results)

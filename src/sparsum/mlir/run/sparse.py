@@ -19,10 +19,10 @@ from sparsum.mlir.run import entries, layout
 from sparsum.mlir.run.attributes import (
     admits,
     attribute,
-    dtype_of,
     element_of,
     format_of,
     shape_of,
+    stored_dtype,
 )
 from sparsum.mlir.run.drafts import copy
 from sparsum.mlir.run.machine import Machine, handles
@@ -52,7 +52,7 @@ def as_type(tensor: Result, old: Attribute | None, new: Attribute) -> Result:
     """Converts a tensor of the type `old`. Zeros are dropped only if that has no encoding."""
     format, element = format_of(new), element_of(new)
     if format is None or format.is_dense:
-        return conversions.dense(tensor, dtype_of(new))
+        return conversions.dense(tensor, stored_dtype(new))
     if not is_stored_as(tensor, format):
         drop_zeros = old is None or format_of(old) is None
         tensor = dispatch.run(operations.copy, [tensor], format, drop_zeros)
@@ -62,7 +62,7 @@ def as_type(tensor: Result, old: Attribute | None, new: Attribute) -> Result:
 def from_entries(given: Entries, type: Attribute) -> Result:
     format = format_of(type)
     if format is None or format.is_dense:
-        dense = copy(np.broadcast_to(np.zeros((), dtype_of(type)), given.shape))
+        dense = copy(np.broadcast_to(np.zeros((), stored_dtype(type)), given.shape))
         np.add.at(dense, tuple(given.coordinates), given.values.astype(dense.dtype))
         return dense
     return entries.build(given, format, element_of(type))

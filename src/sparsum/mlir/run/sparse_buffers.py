@@ -10,11 +10,11 @@ from sparsum.mlir.run import layout, shapes
 from sparsum.mlir.run.attributes import (
     DYNAMIC,
     attribute,
-    dtype_of,
     element_of,
     is_tensor,
     setting,
     shape_of,
+    stored_dtype,
 )
 from sparsum.mlir.run.drafts import copy
 from sparsum.mlir.run.machine import Machine, Value, Values, handles
@@ -63,7 +63,12 @@ def _disassemble(m: Machine, op: Operation, tensor: Result, *outs: Array) -> Val
 def _buffer(m: Machine, op: Operation, tensor: Value) -> Value:
     format = m.program.note(encoded_format, op.operand_types[0])
     name = op.name.removeprefix("sparse_tensor.")
-    options = format, setting(op, "level", len(format.levels)), name, dtype_of(op.result_types[0])
+    options = (
+        format,
+        setting(op, "level", len(format.levels)),
+        name,
+        stored_dtype(op.result_types[0]),
+    )
     return m.derive(tensor, lambda data: layout.query(data, *options))
 
 

@@ -9,7 +9,7 @@ from sparsum.eager.entries import Entries
 from sparsum.errors import ArgumentError, FileError
 from sparsum.mlir.run.attributes import (
     admits,
-    dtype_of,
+    stored_dtype,
 )
 from sparsum.mlir.run.machine import Machine, handles
 from sparsum.mlir.run.sparse import as_type, from_entries
@@ -30,7 +30,7 @@ def _new(m: Machine, op: Operation, source: object) -> Result:
     if not admits(type, content.shape):
         raise FileError(f"{path} has the shape {content.shape}, which does not fit {type}")
     given = content.values if isinstance(content, files.Entries) else content
-    if given.dtype.kind == "c" and dtype_of(type).kind != "c":
+    if given.dtype.kind == "c" and stored_dtype(type).kind != "c":
         raise FileError(f"{path} holds complex numbers, which do not fit {type}")
     if not isinstance(content, files.Entries):
         return as_type(content, None, type)

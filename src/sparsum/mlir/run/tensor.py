@@ -15,7 +15,6 @@ from sparsum.formats.storage import Storage
 from sparsum.mlir.run import drafts, host, iteration, shapes, sparse, sparse_slices
 from sparsum.mlir.run.attributes import (
     attribute,
-    dtype_of,
     element_of,
     format_of,
     is_memref,
@@ -23,6 +22,7 @@ from sparsum.mlir.run.attributes import (
     mixed,
     setting,
     shape_of,
+    stored_dtype,
 )
 from sparsum.mlir.run.drafts import Draft, Insertions, finished
 from sparsum.mlir.run.machine import Machine, Untraceable, Value, Values, handles
@@ -34,7 +34,7 @@ from sparsum.scalar.dtypes import Array
 def _repeated(value: Value, type: Attribute, shape: Values) -> Array:
     """A splat, which takes no memory for each element."""
     try:
-        item = np.asarray(value, dtype_of(type))
+        item = np.asarray(value, stored_dtype(type))
         return np.broadcast_to(item, (*host.sizes(shape), *lanes_of(type)))
     except ValueError as error:
         raise ShapeError(f"there can be no tensor of shape {tuple(map(int, shape))}") from error
@@ -68,7 +68,7 @@ def _splat(m: Machine, op: Operation, value: Value, *sizes: Value) -> Value:
 @handles("tensor.from_elements")
 def _from_elements(m: Machine, op: Operation, *elements: Value) -> Value:
     (type,) = op.result_types
-    array = np.array(elements, dtype_of(type)).reshape((*shape_of(type), *lanes_of(type)))
+    array = np.array(elements, stored_dtype(type)).reshape((*shape_of(type), *lanes_of(type)))
     return sparse.as_type(array, None, type)
 
 
@@ -85,7 +85,7 @@ def _cast(m: Machine, op: Operation, source: Value) -> Value:
 
 @handles("tensor.bitcast")
 def _bitcast(m: Machine, op: Operation, source: Value) -> Value:
-    return conversions.dense(source, source.dtype).view(dtype_of(op.result_types[0]))
+    return conversions.dense(source, source.dtype).view(stored_dtype(op.result_types[0]))
 
 
 @handles("tensor.extract", traceable=True)
@@ -163,8 +163,8 @@ def _concatenate(m: Machine, op: Operation, *parts: Value) -> Value:
     *starts, total = accumulate((part.shape[axis] for part in parts), initial=0)
     shape = (*parts[0].shape[:axis], total, *parts[0].shape[axis + 1 :])
     if format_of(type) is None:
-        memory.ensure_room(math.prod(shape) * dtype_of(type).itemsize, "a concatenation")
-        return np.concatenate([conversions.dense(part, dtype_of(type)) for part in parts], axis)
+        memory.ensure_room(math.prod(shape) * stored_dtype(type).itemsize, "a concatenation")
+        return np.concatenate([conversions.dense(part, stored_dtype(type)) for part in parts], axis)
     corners = ([start if a == axis else 0 for a in range(len(shape))] for start in starts)
     return sparse.placed(parts, [*corners], shape, type, keep_zeros=False)
 

@@ -15,11 +15,11 @@ from xdsl.ir import Attribute, Operation
 
 from sparsum.mlir import scalars
 from sparsum.mlir.run.attributes import (
-    dtype_of,
     item_of,
     mixed,
     setting,
     shape_of,
+    stored_dtype,
 )
 from sparsum.mlir.run.machine import Machine, Value, Values, handles
 from sparsum.scalar.dtypes import Array
@@ -133,7 +133,7 @@ def _rearrange(m: Machine, op: Operation, *vectors: Array) -> Value:
 def _bitcast(m: Machine, op: Operation, vector: Array) -> Array:
     """Through single bits, the lowest first, since lanes may be narrower than bytes."""
     (old,), (new,) = op.operand_types, op.result_types
-    dtype, shape = dtype_of(new), shape_of(new)
+    dtype, shape = stored_dtype(new), shape_of(new)
     octets = np.ascontiguousarray(vector).reshape(-1, 1).view(np.uint8)
     bits = np.unpackbits(octets, -1, scalars.width_of(old), "little").reshape(math.prod(shape), -1)
     spare = (0, 8 * dtype.itemsize - bits.shape[1])
