@@ -20,6 +20,7 @@ _SEARCH_STEP = 3.0
 _STRIDED = 1.0
 _UNROLLED_STEP = 0.5
 _THREADS, _WARPS = 8, 1024
+_LAST_CACHE_BYTES = 1 << 24
 SORT = 25.0  # For each entry.
 
 # For each value written: the cost itself, and how many sweeps of the nest it takes.
@@ -53,7 +54,10 @@ def estimate(problem: Problem, nest: Nest) -> tuple[float, float]:
         each += _stride(nest.result, nest.indices, nest.order[-1], nest)
         each *= _registers(problem, nest)
         if nest.order[0] not in nest.space.known(nest.indices):  # Threads need copies of it.
-            time += math.prod(map(problem.size, nest.indices)) / 2
+            size = math.prod(map(problem.size, nest.indices))
+            time += size / 2
+            if size * nest.value.dtype.itemsize > _LAST_CACHE_BYTES:
+                each *= 2
     time += sum(_table(problem, nest, *key) for key in nest.tables)
     # Threads share the outermost loop, so one with few iterations leaves them idle.
     shares, threads = visits[nest.order[:1]], _WARPS if problem.vectors.warps else _THREADS
