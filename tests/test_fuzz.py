@@ -63,3 +63,10 @@ def test_a_fused_contraction_rounds_a_narrow_type_once():
 def test_a_slice_of_an_array_of_a_narrow_type():
     x = np.arange(4).astype(ss.float8_e5m2.dtype)
     assert_same(ss.jit(lambda x: x[::-2])(x), x[::-2])
+
+
+@pytest.mark.parametrize("first", ["hashed", "sorted[8]"])
+def test_entries_are_not_staged_under_parents_that_change_places(first):
+    a = np.tril(np.arange(1, 37).reshape(6, 6))
+    x, y = (ss.asarray(array, format="csr") for array in (a, 2 * a))
+    assert_same(ss.einsum("ij,ij->ij", x, y, format=(first, "compressed")), 2 * a * a)

@@ -126,10 +126,13 @@ def refined(problem: Problem, nest: Nest, written: float) -> Nest:
 def _can_stage(problem: Problem, nest: Nest, result: SparseType) -> bool:
     """A plain copy is counted more quickly than it is staged."""
     counts = {a: problem.operands[a.operand].counts[-1] for a in nest.sparse}
+    last = result.format.groups[-1].start
     return (
         nest.write in (Write.APPEND, Write.UNION, Write.DENSE_WORKSPACE, Write.FLAGGED_WORKSPACE)
         and len(counts) > 1
-        and all(result.format.traits[level].by_number for level in result.format.groups[-1])
+        and all(traits.by_number for traits in result.format.traits[last:])
+        # The stage is copied as it is, so parents must lie in the order of their visits.
+        and all(traits.compact for traits in result.format.traits[:last])
         and not (nest.unordered or nest.kept)
         and support(nest.value, lambda a: counts.get(a, math.inf), min, max) < STAGE_LIMIT
     )
