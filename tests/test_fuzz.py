@@ -70,3 +70,10 @@ def test_entries_are_not_staged_under_parents_that_change_places(first):
     a = np.tril(np.arange(1, 37).reshape(6, 6))
     x, y = (ss.asarray(array, format="csr") for array in (a, 2 * a))
     assert_same(ss.einsum("ij,ij->ij", x, y, format=(first, "compressed")), 2 * a * a)
+
+
+@pytest.mark.parametrize("element", [ss.float8_e4m3fn, ss.int4])
+@pytest.mark.parametrize("reduction", [np.max, np.min])
+def test_a_reduction_whose_identity_a_narrow_type_lacks(element, reduction):
+    array = np.array([[[0, 2], [0, -1]], [[0, 0], [-3, -2]]]).astype(element.dtype)
+    assert_same(reduction(ss.asarray(array, format="csf"), 0), reduction(array, 0))

@@ -82,6 +82,8 @@ def reduce(
 ) -> Lazy:
     if ufunc in LOGICAL:
         ufunc, dtype = LOGICAL[ufunc], BOOL
+    if dtype is None and ufunc in (np.minimum, np.maximum):  # They widen 4-bit integers.
+        dtype = ufunc.resolve_dtypes((x.dtype, x.dtype, None))[-1]
     if dtype is None:
         dtype = arithmetic.sum_type(x.dtype) if ufunc in (np.add, np.multiply) else x.dtype
     axes = axes_of(axis, x.ndim)

@@ -47,6 +47,8 @@ def reduce(ufunc: np.ufunc, arg: Lazy, axes: Sequence[int], names: Sequence[str]
         return arg
     if (op := ufuncs.native(ufunc, [arg.computes_in])) is None:
         return Leaf(np.asarray(ufunc.reduce(arg.evaluated().to_numpy(), tuple(axes))))
+    if ufunc is not np.add and arg.dtype != arg.computes_in:  # A narrow type may lack the identity.
+        return cast(reduce(ufunc, cast(arg, arg.computes_in), axes, names), arg.dtype)
     if isinstance(arg, Constant) and count:
         shape = tuple(size for axis, size in enumerate(arg.shape) if axis not in axes)
         return _repeated(ufunc, Constant(arg.value, shape), _count(arg, axes))
