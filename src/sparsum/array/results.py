@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,8 @@ def _is_shared(array: Array, operands: Sequence[Any]) -> bool:
     """Beside an array the result is one too, and writing to it must not change a tensor either."""
     if not any(isinstance(o, np.ndarray) for o in operands):
         return False
-    held = (o._data if isinstance(o, Tensor) else o for o in operands)
+    given = (o._data if isinstance(o, Tensor) else o for o in operands)
+    held = chain.from_iterable(o.held if isinstance(o, implicit.Implicit) else [o] for o in given)
     return any(isinstance(o, np.ndarray) and np.may_share_memory(o, array) for o in held)
 
 

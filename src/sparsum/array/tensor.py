@@ -164,6 +164,8 @@ class Tensor(Methods):
         format = as_format(format or self.format)
         if isinstance(self._data, Lazy):
             return Tensor(structure.reformatted(self._data, format))
+        if isinstance(self._data, Implicit) and format.for_rank(self.ndim) == self.format:
+            return Tensor(self._data, self._dense_format)
         return converted(self, format, self.element_type, self._fill)
 
     def astype(self, dtype: ElementLike, casting: Any = "unsafe", copy: bool = True) -> Tensor:

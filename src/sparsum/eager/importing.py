@@ -141,7 +141,7 @@ def from_arrays(
     storage = Storage(type, shape, narrowed, plain[: counts[-1]], counts)
     if not canonical:
         return dispatch.run(operations.copy, [storage], format, False)
-    # Borrowed values may yet be changed by their owner.
+    storage.borrows_values = not copy
     return values.stored_once(storage) if copy else storage
 
 

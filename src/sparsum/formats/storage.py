@@ -30,6 +30,7 @@ class Storage:
 
     device = "cpu"
     lent = False  # The buffers are someone else's, and may change after this call.
+    borrows_values = False  # Their owner may write to them at any time.
     _reversed: Storage | None = None
 
     def __init__(
@@ -76,7 +77,9 @@ class Storage:
     def transpose(self, axes: tuple[int, ...]) -> Storage:
         shape = tuple([self.shape[axis] for axis in axes])
         type = self.type.transposed(axes)
-        return self.__class__(type, shape, self.arrays, self.values, self.counts)
+        moved = self.__class__(type, shape, self.arrays, self.values, self.counts)
+        moved.borrows_values = self.borrows_values
+        return moved
 
 
 def _rebuild(

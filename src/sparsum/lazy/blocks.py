@@ -12,7 +12,7 @@ from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.lazy import joining, structure, tape
 from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, View
-from sparsum.lazy.elementwise import Elementwise
+from sparsum.lazy.elementwise import Elementwise, is_pointwise
 from sparsum.lazy.stored import Stored
 
 # The entries of a block's largest temporary, which then stays in the last cache.
@@ -36,12 +36,18 @@ class Selection(Lazy):
 
     def compute(self, format: Format | None = None) -> Content:
         (arg,) = self.args
-        in_blocks = has_large_product(arg) and not self.is_block
-        return _by_blocks(arg, self.select) if in_blocks else self.select(arg)
+        in_blocks = (has_large_product(arg) or is_large_and_unbuilt(arg)) and not self.is_block
+        return by_blocks(arg, self.select) if in_blocks else self.select(arg)
 
 
 def has_large_product(value: Lazy) -> bool:
     return value.ndim > 1 and value.size > _BLOCK_ENTRIES and any(_products(value))
+
+
+def is_large_and_unbuilt(value: Lazy) -> bool:
+    """Whether it is dense only in meaning, as a centred matrix is."""
+    is_large = value.ndim > 1 and value.size > max(_BLOCK_ENTRIES, value.read)
+    return is_large and is_pointwise(value)
 
 
 def _products(value: Lazy) -> Iterator[Lazy]:
@@ -52,8 +58,8 @@ def _products(value: Lazy) -> Iterator[Lazy]:
         yield from (product for arg in value.args for product in _products(arg))
 
 
-def _by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:
-    """`finish(value)`, which is sparse and treats each row on its own."""
+def by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:
+    """`finish(value)`, which treats each row on its own."""
     tape.spoil()
     slicer, blocks, start, rows = _Slicer(), [], 0, _FIRST_ROWS
     while start < value.shape[0]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import chain
@@ -59,8 +59,13 @@ class Implicit:
         return self.transpose(tuple(range(self.ndim))[::-1])
 
     @property
+    def held(self) -> Iterable[Any]:
+        """The tensors that it is made from, or its elements once they have been computed."""
+        return _contents(self.value).values()
+
+    @property
     def nbytes(self) -> int:
-        return sum(leaf.nbytes for leaf in _contents(self.value).values())
+        return sum(content.nbytes for content in self.held)
 
 
 def kept(value: Lazy) -> Implicit | None:
@@ -95,7 +100,8 @@ def _frozen(value: Lazy, done: dict[Lazy, Lazy]) -> Lazy:
             frozen = value.on(args, value.shape)
         else:
             content = value.evaluated().content
-            frozen = Leaf(deepcopy(content) if not value.is_sparse else content, value.fill)
+            may_change = not value.is_sparse or getattr(base_of(content), "borrows_values", False)
+            frozen = Leaf(deepcopy(content) if may_change else content, value.fill)
         frozen.is_frozen, done[value] = True, frozen
     return done[value]
 

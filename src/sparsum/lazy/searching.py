@@ -11,9 +11,10 @@ from sparsum.eager import entries
 from sparsum.eager.conversions import count_entries
 from sparsum.eager.entries import Entries
 from sparsum.errors import ShapeError
-from sparsum.lazy import derivable, tape
-from sparsum.lazy.base import Constant, Lazy, Leaf
-from sparsum.lazy.elementwise import Filtered, apply, where
+from sparsum.lazy import blocks, derivable, tape
+from sparsum.lazy.background import split
+from sparsum.lazy.base import Constant, Lazy, Leaf, without_axes
+from sparsum.lazy.elementwise import Filtered, apply, product_of, where
 from sparsum.lazy.joining import reshape
 from sparsum.lazy.reductions import reduce
 from sparsum.lazy.stored import Stored
@@ -37,11 +38,31 @@ def position(ufunc: np.ufunc, x: Lazy, axis: int | None) -> Lazy:
     """The first place of what `ufunc`, a minimum or maximum, picks. A NaN is picked first."""
     if not (x.size if axis is None else x.shape[axis]):
         raise ShapeError(f"there is no {ufunc.__name__} of no elements")
+    if blocks.is_large_and_unbuilt(x) and not x.on_gpu:
+        return _in_best_row(ufunc, x) if axis is None else _position_unbuilt(ufunc, x, axis)
     if not (x.is_sparse or x.on_gpu):
-        find = np.argmin if ufunc is np.minimum else np.argmax
-        return Leaf(np.asarray(find(x.evaluated().to_numpy(), axis)))
+        return Leaf(_in_numpy(ufunc, x, axis))
     x = x.evaluated()
-    return _flat_position(ufunc, x) if axis is None else _position_along(ufunc, x, axis)
+    if axis is None:
+        return _flat_position(ufunc, x)
+    best = reduce(ufunc, x, [axis]).evaluated()
+    return _first_of(best, x, axis, Constant(x.fill) if x.is_sparse else None)
+
+
+def _in_numpy(ufunc: np.ufunc, x: Lazy, axis: int | None) -> Array:
+    find = np.argmin if ufunc is np.minimum else np.argmax
+    return np.asarray(find(x.evaluated().to_numpy(), axis))
+
+
+def _position_unbuilt(ufunc: np.ufunc, x: Lazy, axis: int) -> Lazy:
+    """Among the entries if the absent elements are alike along the axis, and else by blocks."""
+    parts = split(x)
+    if parts and len(parts.terms) == 1 and (fills := product_of(parts.terms[0])).shape[axis] == 1:
+        best = reduce(ufunc, x, [axis]).evaluated()
+        stored = broadcast_to(parts.entries, x.shape)
+        return _first_of(best, stored, axis, without_axes(fills, [axis]))
+    last = moved(x, [axis], [x.ndim - 1])
+    return Leaf(blocks.by_blocks(last, partial(_in_numpy, ufunc, axis=-1)))
 
 
 def _flat_position(ufunc: np.ufunc, x: Lazy) -> Lazy:
@@ -49,15 +70,18 @@ def _flat_position(ufunc: np.ufunc, x: Lazy) -> Lazy:
         return position(ufunc, x, 0)
     if not x.on_gpu and x.size < 2**63 and x.shape[0] > count_entries(x.evaluated().content):
         return position(ufunc, reshape(x, (x.size,)), 0)  # The best of each row might not fit.
+    return _in_best_row(ufunc, x)
+
+
+def _in_best_row(ufunc: np.ufunc, x: Lazy) -> Lazy:
     first = position(ufunc, reduce(ufunc, x, range(1, x.ndim)), 0).scalar()
     within = position(ufunc, along(x, 0, int(first)), None).scalar()
     return Constant(np.int64(int(first) * math.prod(x.shape[1:]) + int(within)))
 
 
-def _position_along(ufunc: np.ufunc, x: Lazy, axis: int) -> Lazy:
+def _first_of(best: Lazy, x: Lazy, axis: int, fills: Lazy | None) -> Lazy:
+    """Where each line along the axis first has its `best`. Its absent elements are its `fills`."""
     size, stored = x.shape[axis], pattern(x)
-    best = reduce(ufunc, x, [axis]).evaluated()
-
     part = partial(along, stored, axis)
 
     def first(where_true: Lazy, start: int) -> Lazy:
@@ -68,15 +92,13 @@ def _position_along(ufunc: np.ufunc, x: Lazy, axis: int) -> Lazy:
         )
 
     hits = apply(np.logical_and, stored, _is_best(x, with_new_axes(best, [axis])))
-    if not x.is_sparse:
+    if fills is None:
         return first(hits, 0)
     # The first absent element is at the start, or just after a stored one.
     gaps = apply(np.logical_and, part(slice(-1)), apply(np.logical_not, part(slice(1, None))))
     absent = where(part(0), first(gaps, 1), Constant(np.int64(0)))
     past_the_end = Constant(np.int64(size))
-    return apply(
-        np.minimum, first(hits, 0), where(_is_best(Constant(x.fill), best), absent, past_the_end)
-    )
+    return apply(np.minimum, first(hits, 0), where(_is_best(fills, best), absent, past_the_end))
 
 
 def _is_best(values: Lazy, best: Lazy) -> Lazy:
