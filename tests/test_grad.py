@@ -114,6 +114,11 @@ def attention(a, h, w):
         lambda a, h, w: np.sin((a * h[:, 0]).tocsc() @ h + np.exp(a).asformat("dense") @ h).sum(),
         lambda a, h, w: np.sin(ss.from_coords([[4, 0, 4], [1, 2, 1]], h[1], (6, 3)) @ w).sum(),
         lambda a, h, w: (np.corrcoef(a * h[:, 0] + np.eye(6)) @ h @ w).sum(),
+        lambda a, h, w: np.average(a, 1, h[:, 0]) @ np.append(w[0], h[2:, 1]) * np.ptp(h),
+        lambda a, h, w: np.sin(np.diag(w[:, 0] - 1, 3) @ np.diag(a[1, :5], -1) @ h).sum(),
+        lambda a, h, w: np.sin(np.stack([a, a * a]) @ h).sum() + np.sin(np.kron(a, a)).sum(),
+        lambda a, h, w: np.sin(np.tile(a, (2, 1)) * np.repeat(a, 2, 0) @ h).sum(),
+        lambda a, h, w: np.sin(np.pad(a, (1, 0)) @ np.pad(h, (0, 1), "edge")).sum(),
     ],
 )
 def test_programs(function):
@@ -202,3 +207,50 @@ def test_sparse_products_are_masked_on_the_way_back(inner):
         ss.grad(loss)(a)
     assert max(launch.result.nbytes for launch in launches) < 2 * a.nbytes
     check(loss, a + ss.eye(n, format="csr"))
+
+
+def test_a_zero_on_a_diagonal_has_a_gradient():
+    weights = np.arange(9.0).reshape(3, 3)
+    assert ss.grad(lambda v: (np.diag(v) * weights).sum())(np.zeros(3)).tolist() == [0, 4, 8]
+
+
+def test_nested_arguments_have_nested_gradients():
+    a, x = sparse(np.random.default_rng(0), (4, 4), "csr"), np.arange(4.0)
+    found = ss.grad(lambda p: (p["a"] @ p["rest"][0]).sum() * p["rest"][1])(
+        {"a": a, "rest": [x, 2.0]}
+    )
+    np.testing.assert_allclose(found["a"].to_numpy(), 2 * x * (a.to_numpy() != 0))
+    np.testing.assert_allclose(found["rest"][0], 2 * a.to_numpy().sum(0))
+    np.testing.assert_allclose(found["rest"][1], (a @ x).sum())
+
+
+def test_torch_gets_the_gradient_of_what_was_computed():
+    torch = pytest.importorskip("torch")
+    from sparsum.torch import wrap
+
+    x, rng = torch.ones(40, dtype=torch.float64, requires_grad=True), np.random.default_rng(0)
+    array, tensor, scale = np.full(40, 2.0), ss.eye(40), 3
+
+    def layer(inputs, *, tensor):
+        return tensor @ (inputs["x"] * inputs["array"]) * scale * (rng.random(40) < 0.5)
+
+    y = wrap(layer)({"x": x, "array": array}, tensor=tensor)
+    array[:], scale = 0, 0
+    tensor *= 5
+    y.sum().backward()
+    assert y.max() == 6 and torch.equal(x.grad, y)
+
+
+def test_writes_in_place_do_not_spoil_a_gradient_for_torch():
+    torch = pytest.importorskip("torch")
+    from sparsum.torch import wrap
+
+    x = torch.zeros(3, requires_grad=True)
+    wrap(np.exp)(x).add_(5).sum().backward()
+    assert x.grad.tolist() == [1, 1, 1]
+    y = wrap(np.square)(argument := x * 1)
+    argument += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+    with pytest.raises(ValueError, match="read-only"):
+        wrap(lambda x: np.add(x, 1, out=x))(torch.zeros(3))

@@ -8,7 +8,7 @@ import scipy.sparse
 from support import pick
 
 import sparsum as ss
-from sparsum.lazy import background
+from sparsum.lazy import background, blocks
 
 PROGRAMS = {
     "product": lambda z, v, u: z @ v,
@@ -221,3 +221,52 @@ def test_a_slice_of_a_diagonal_picks_along_both_its_axes():
     picked = ss.jit(lambda x, mean: np.einsum("iij->ij", x - mean)[1:])
     found = picked(ss.asarray(array, format="csf"), mean)
     np.testing.assert_array_equal(elements(found), np.einsum("iij->ij", array - mean)[1:])
+
+
+def centred(rng, shape=(600, 250)):
+    dense = rng.integers(-3, 4, shape) * (rng.random(shape) < 0.03).astype(float)
+    return scipy.sparse.csr_array(dense), rng.integers(-3, 4, shape[1]).astype(float)
+
+
+@pytest.mark.parametrize("program", [lambda z, v: z, lambda z, v: z.T, lambda z, v: z.ravel()])
+def test_an_array_from_jit_is_not_its_computed_elements(program):
+    s, mean = centred(np.random.default_rng(0))
+    z = ss.asarray(s) - mean
+    z.to_numpy()
+    ss.jit(program)(z, mean)[...] = 7
+    np.testing.assert_array_equal(z.to_numpy(), s.toarray() - mean)
+
+
+def test_later_writes_to_borrowed_values_do_not_change_it():
+    s, mean = centred(np.random.default_rng(0))
+    x, expected = ss.asarray(s, copy=False), s.toarray() - mean
+    z, transposed = x - mean, x.T - mean[:, None]
+    s.data[:] = 9
+    np.testing.assert_array_equal(z.to_numpy(), expected)
+    np.testing.assert_array_equal(transposed.to_numpy(), expected.T)
+
+
+def test_updates_averages_and_positions_do_not_build_it():
+    x = ss.from_coords([[0, 1, 5], [0, 0, 2]], [-4.0, -4.0, 8.0], (10**6, 10**5))
+    before = x - np.ones(10**5)
+    z = before.copy()
+    z /= np.full(10**5, 2.0)
+    z *= 4
+    assert z[5, 2] == 14 and before[5, 2] == 7
+    assert np.ptp(z, 0).tolist()[:3] == [8, 0, 16] and z.argmax(0).tolist()[:3] == [2, 0, 5]
+    assert np.average(z, 0, np.ones(10**6))[1] == -2
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("with_nan", [False, True])
+def test_positions_and_largest_entries_agree_with_numpy(format, with_nan, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_ENTRIES", 20_000)
+    s, mean = centred(np.random.default_rng(1))
+    if with_nan:
+        s.data[40], mean[7] = np.nan, np.nan
+    x, expected = ss.asarray(s, format=format), s.toarray() - mean
+    z = x - mean
+    for find, axis in [(np.argmax, 0), (np.argmin, 0), (np.argmax, 1), (np.argmin, None)]:
+        np.testing.assert_array_equal(elements(find(z, axis)), find(expected, axis))
+    np.testing.assert_array_equal(ss.topk(z, 3).to_numpy(), ss.topk(expected, 3).to_numpy())
+    assert z.nbytes < expected.nbytes / 4

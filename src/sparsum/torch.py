@@ -1,17 +1,19 @@
 """Sparsum functions as operations of `torch.autograd`. Importing this needs torch."""
 
 from collections.abc import Callable
-from functools import cache, wraps
+from copy import copy
+from functools import wraps
 from typing import Any
 
+import numpy as np
 import torch
 
+from sparsum.array import trees
 from sparsum.array.functions import asarray
-from sparsum.array.gradient import pull_back
+from sparsum.array.gradient import followed, only_result
 from sparsum.array.jit import Jitted
-from sparsum.array.tensor import Tensor, data_of, expression_of
-from sparsum.eager import foreign
-from sparsum.errors import UnsupportedTypeError
+from sparsum.array.tensor import Tensor, data_of
+from sparsum.eager import buffers, foreign
 from sparsum.lazy.elementwise import Elementwise
 from sparsum.lazy.stored import Stored
 
@@ -19,56 +21,72 @@ from sparsum.lazy.stored import Stored
 def wrap(fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
     """`fn`, a NumPy function with one result, as a differentiable function of torch's tensors.
 
-    Other arguments, such as a `sparsum.Tensor`, are passed as they are. The backward pass keeps
-    only the arguments, and computes again what it needs of the forward one.
+    Other arguments, such as a `sparsum.Tensor`, are constants.
     """
-
-    def single(*args: Any) -> Tensor:
-        if isinstance(result := fn(*args), tuple | list | dict | None):
-            raise UnsupportedTypeError("a function for torch must return one tensor")
-        value = expression_of(result)
-        is_fresh = isinstance(value, Stored | Elementwise) and value.does_work
-        return Tensor(value) if is_fresh else Tensor(value) * value.dtype.type(1)
-
-    forward = Jitted(single, None, like=fn)
-
-    @cache
-    def backward(numbers: tuple[int, ...]) -> Jitted:
-        def pull(seed: Any, *args: Any) -> tuple[Tensor, ...]:
-            return tuple(pull_back(fn, args, numbers, seed)[1])
-
-        return Jitted(pull, None, like=fn)
-
-    class Operation(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(context: Any, *args: Any) -> torch.Tensor:
-            context.others = [None if torch.is_tensor(arg) else arg for arg in args]
-            context.save_for_backward(*(arg if torch.is_tensor(arg) else None for arg in args))
-            return _to_torch(forward(*map(_from_torch, args)))
-
-        @staticmethod
-        @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
-        def backward(context: Any, seed: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-            pairs = zip(context.saved_tensors, context.others, strict=True)
-            args = [other if saved is None else _from_torch(saved) for saved, other in pairs]
-            numbers = tuple(n for n, needed in enumerate(context.needs_input_grad) if needed)
-            found = dict(zip(numbers, backward(numbers)(_from_torch(seed), *args), strict=True))
-            return tuple(_to_torch(found[n]) if n in found else None for n in range(len(args)))
+    forward = Jitted(lambda *args, **kwargs: _fresh(fn(*args, **kwargs)), None, like=fn)
 
     @wraps(fn)
-    def call(*args: Any) -> torch.Tensor:
-        result: torch.Tensor = Operation.apply(*args)
+    def call(*args: Any, **kwargs: Any) -> torch.Tensor:
+        leaves = trees.leaves((args, kwargs))
+        if not (torch.is_grad_enabled() and any(map(_needs_gradient, leaves))):
+            args, kwargs = trees.mapped(_from_torch, (args, kwargs))
+            return _to_torch(forward(*args, **kwargs))
+
+        def of_leaves(*given: Any) -> Any:
+            others = iter(given)
+            own, named = trees.mapped(lambda _: next(others), (args, kwargs))
+            return fn(*own, **named)
+
+        result: torch.Tensor = _Operation.apply(of_leaves, *leaves)
         return result
 
     return call
 
 
+class _Operation(torch.autograd.Function):  # type: ignore[misc]
+    """The backward pass follows the forward one's trace. To run the function again would be wrong
+    if it draws random numbers, or reads a variable that has changed since."""
+
+    @staticmethod
+    def forward(context: Any, function: Callable[..., Any], *args: Any) -> torch.Tensor:
+        numbers = [n for n, needed in enumerate(context.needs_input_grad[1:]) if needed]
+
+        def traced(*given: Any) -> Tensor:
+            result, context.pull_back = followed(function, given, numbers)
+            return _fresh(result)
+
+        context.save_for_backward(*filter(torch.is_tensor, args))
+        given = (arg.copy("K") if isinstance(arg, np.ndarray) else _from_torch(arg) for arg in args)
+        return _to_torch(Jitted(traced, None)(*given))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(context: Any, seed: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        _ = context.saved_tensors  # The trace reads their memory. This raises if any has changed.
+        found = map(_to_torch, Jitted(context.pull_back, None)(_from_torch(seed)))
+        return tuple(next(found) if needed else None for needed in context.needs_input_grad)
+
+
+def _needs_gradient(value: Any) -> bool:
+    return bool(torch.is_tensor(value) and value.requires_grad)
+
+
+def _fresh(returned: Any) -> Tensor:
+    """The result on values of its own, which neither an argument nor the trace keeps."""
+    value = only_result(returned)
+    if isinstance(value, Stored | Elementwise) and value.does_work:
+        return Tensor(copy(value))
+    product: Tensor = Tensor(value) * value.dtype.type(1)
+    return product
+
+
 def _from_torch(value: Any) -> Any:
+    """An array is read-only, since torch would not notice a write to it."""
     if not torch.is_tensor(value):
         return value
-    value = value.detach()
+    tensor = asarray(value.detach(), copy=False)
     in_numpy = value.layout is torch.strided and not value.is_cuda
-    return value.numpy() if in_numpy else asarray(value, copy=False)
+    return buffers.read_only(np.asarray(data_of(tensor))) if in_numpy else tensor
 
 
 def _to_torch(result: Any) -> torch.Tensor:

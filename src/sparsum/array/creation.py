@@ -25,9 +25,9 @@ from sparsum.elements.element import compute_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, ShapeError
 from sparsum.formats.format import FormatLike
-from sparsum.lazy import joining, searching, structure
-from sparsum.lazy.base import Lazy, Leaf
-from sparsum.lazy.elementwise import cast
+from sparsum.lazy import derivable, joining, searching, structure
+from sparsum.lazy.base import Constant, Lazy, Leaf
+from sparsum.lazy.elementwise import apply, cast
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import FLOAT64, INT64, Array, DType
 
@@ -240,6 +240,10 @@ def diag(x: Any, /, k: int = 0) -> Result:
         raise ShapeError(f"diag takes a vector or a matrix, not shape {np.shape(x)}")
 
     def build(x: Lazy) -> Lazy:
+        if derivable.is_followed(x):  # Zeros are stored too, since they may change.
+            whole = joining.concatenate([x, Constant(x.dtype.type(0), (abs(k),))], 0) if k else x
+            ones = lazy_of(eye(whole.size, k=k, dtype=x.dtype))
+            return apply(np.multiply, ones, structure.with_new_axes(whole, [int(k >= 0)]))
         if not x.is_sparse and not x.on_gpu:
             return lazy_of(diags(x.evaluated().to_numpy(), k))
         (places,), values, (size,) = searching.entries_of(

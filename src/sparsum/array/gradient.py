@@ -2,9 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from sparsum.array import trees
 from sparsum.array.jit import Jitted
+from sparsum.array.numpy_like import whole_numbers
 from sparsum.array.tensor import Tensor, expression_of, lazy_of
 from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
 from sparsum.lazy import derivable
@@ -15,7 +20,8 @@ from sparsum.lazy.gradients import gradients
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """The gradient of `fn`, which returns a real scalar, by its arguments at `argnums`.
 
-    The gradient of a sparse argument has that argument's pattern.
+    The gradient of a sparse argument has that argument's pattern. That of a tuple, list or dict of
+    tensors is nested in the same way.
     """
     return _differentiated(fn, argnums, with_value=False)
 
@@ -38,39 +44,49 @@ def stop_gradient(x: Any, /) -> Any:
 def _differentiated(
     fn: Callable[..., Any], argnums: int | Sequence[int], with_value: bool
 ) -> Jitted:
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not callable(fn):
+        raise UnsupportedTypeError(f"only a function has a gradient, not {type(fn).__name__}")
+    numbers = whole_numbers(argnums, "argnums")
 
     def differentiate(*args: Any, **kwargs: Any) -> Any:
-        value, found = pull_back(lambda *given: fn(*given, **kwargs), args, numbers)
-        result = found[0] if isinstance(argnums, int) else tuple(found)
+        value, pull_back = followed(lambda *given: fn(*given, **kwargs), args, numbers)
+        if value.ndim or value.dtype.kind == "c":
+            raise ShapeError(
+                f"a gradient needs a real scalar result, not {value.dtype} of shape {value.shape}"
+            )
+        found = pull_back(value.dtype.type(1))
+        result = found if np.ndim(argnums) else found[0]
         return (value, result) if with_value else result
 
     return Jitted(differentiate, None, like=fn)
 
 
-def pull_back(
-    function: Callable[..., Any], args: Sequence[Any], numbers: Sequence[int], seed: Any = None
-) -> tuple[Tensor, list[Tensor]]:
-    """The traced result, and how its product with `seed` changes with each numbered argument."""
-    args, sources = list(args), {}
+def followed(
+    function: Callable[..., Any], args: Sequence[Any], numbers: Sequence[int]
+) -> tuple[Tensor, Callable[[Any], tuple[Any, ...]]]:
+    """The traced result, and a function that tells how its product with a seed changes with each
+    numbered argument."""
+    for number in numbers:
+        if not -len(args) <= number < len(args):
+            raise ArgumentError(f"argnums names argument {number}, but there are {len(args)}")
+    places = [number % len(args) for number in numbers]
     with derivable.noting(history := derivable.History()):
-        for number in numbers:
-            if not isinstance(number, int) or not -len(args) <= number < len(args):
-                raise ArgumentError(f"argnums names argument {number!r}, but there are {len(args)}")
-            if (place := number % len(args)) not in sources:
-                sources[place] = history.watch(_source(args[place], number))
-                args[place] = Tensor(sources[place])
-        returned = function(*args)
-        if isinstance(returned, tuple | list | dict | None):
-            raise UnsupportedTypeError("the function to differentiate must return one tensor")
-        result = expression_of(returned)
-    if seed is None and (result.ndim or result.dtype.kind == "c"):
-        raise ShapeError(
-            f"a gradient needs a real scalar result, not {result.dtype} of shape {result.shape}"
-        )
-    pull = Constant(result.dtype.type(1)) if seed is None else lazy_of(seed)
-    found = gradients(history, result, pull, [sources[number % len(args)] for number in numbers])
-    return Tensor(result), list(map(Tensor, found))
+        sources = {n: trees.mapped(partial(_source, number=n), args[n]) for n in places}
+        given = trees.mapped(lambda source: Tensor(history.watch(source)), sources)
+        result = only_result(function(*(given.get(n, arg) for n, arg in enumerate(args))))
+
+    def pull_back(seed: Any) -> tuple[Any, ...]:
+        wanted = tuple(sources[place] for place in places)
+        found = iter(gradients(history, result, lazy_of(seed), trees.leaves(wanted)))
+        return tuple(trees.mapped(lambda _: Tensor(next(found)), wanted))
+
+    return Tensor(result), pull_back
+
+
+def only_result(returned: Any) -> Lazy:
+    if isinstance(returned, tuple | list | dict | None):
+        raise UnsupportedTypeError("the function to differentiate must return one tensor")
+    return expression_of(returned)
 
 
 def _source(arg: Any, number: int) -> Lazy:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.array import purity, replay
+from sparsum.array import purity, replay, trees
 from sparsum.array.results import deliver, tensor_of
 from sparsum.array.tensor import Tensor, expression_of, lazy_of
 from sparsum.eager import devices, dispatch, explain, scipy_arrays
@@ -82,7 +82,7 @@ class Jitted(Explained):
                 self._replays[general] = self._for_any_reals(args, data)
             if play := self._replays.get(general):
                 return play(*data)
-        leaves = _leaves((args, kwargs))
+        leaves = trees.leaves((args, kwargs))
         if any(map(_is_traced, leaves)):
             return self._function(*args, **kwargs)  # Inside another, it is simply part of that.
         with tape.recording(operands) as steps:
@@ -97,7 +97,7 @@ class Jitted(Explained):
             self._replays[key] = play
             if play and general not in self._replays:
                 self._promising.add(general)
-        return _map(lambda r: deliver(r, leaves) if isinstance(r, Tensor) else r, made)
+        return trees.mapped(lambda r: deliver(r, leaves) if isinstance(r, Tensor) else r, made)
 
     def _for_any_reals(self, args: Any, data: list[Any]) -> Callable[..., Any] | None:
         """Tries the function, which is pure, without telling it the values of real scalars."""
@@ -115,7 +115,7 @@ class Jitted(Explained):
         tensors = {id(leaf): leaf for leaf in leaves if _is_tensor(leaf)}
         given = {key: expression_of(leaf) for key, leaf in tensors.items()}
         stand_ins = {key: Tensor(lazy) for key, lazy in given.items()}
-        args, kwargs = _map(lambda leaf: stand_ins.get(id(leaf), leaf), (args, kwargs))
+        args, kwargs = trees.mapped(lambda leaf: stand_ins.get(id(leaf), leaf), (args, kwargs))
         held = [*leaves]
 
         def computed(value: Any) -> Any:
@@ -131,9 +131,9 @@ class Jitted(Explained):
         changed = {key: t for key, t in stand_ins.items() if t._data is not given[key]}
         for key in changed:
             _check_unshared(tensors[key], tensors.values())
-        for result in filter(_is_traced, _leaves((returned, changed))):
+        for result in filter(_is_traced, trees.leaves((returned, changed))):
             result._data.readers += 1
-        made = _map(computed, returned)
+        made = trees.mapped(computed, returned)
         if changed:
             tape.spoil()
         return made, [(tensors[key], tensor_of(lazy_of(t), leaves)) for key, t in changed.items()]
@@ -165,19 +165,3 @@ def _is_tensor(value: Any) -> bool:
 
 def _is_traced(value: Any) -> bool:
     return isinstance(value, Tensor) and value.is_traced
-
-
-def _leaves(tree: Any) -> list[Any]:
-    leaves: list[Any] = []
-    _map(leaves.append, tree)
-    return leaves
-
-
-def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if type(tree) in (tuple, list):
-        return type(tree)(_map(function, item) for item in tree)
-    if isinstance(tree, tuple) and hasattr(tree, "_make"):
-        return tree._make(_map(function, item) for item in tree)
-    if type(tree) is dict:
-        return {key: _map(function, item) for key, item in tree.items()}
-    return function(tree)

@@ -18,8 +18,8 @@ from sparsum.array.tensor import Result, Tensor, as_fill, lazy_of
 from sparsum.eager import importing, subscripts
 from sparsum.errors import ArgumentError, ShapeError
 from sparsum.formats.format import FormatLike
-from sparsum.lazy import indexing, joining, structure
-from sparsum.lazy.base import Constant, Lazy, Shape
+from sparsum.lazy import derivable, indexing, joining, structure
+from sparsum.lazy.base import Constant, Lazy, Shape, computed
 from sparsum.lazy.structure import along, with_new_axes
 from sparsum.runtime import memory
 
@@ -267,7 +267,7 @@ def _repeated(x: Lazy, axis: int, times: int, each: bool) -> Lazy:
     if times == 1:
         return x
     if x.is_sparse and not each and 0 < times <= _FEW_COPIES:
-        return joining.concatenate([x.evaluated()] * times, axis)
+        return joining.concatenate([computed(x)] * times, axis)
     if x.is_sparse and each and indexing.has_rows_along(x, axis):
         memory.ensure_room(8 * shape[axis], "a repetition")
         return indexing.take(x, axis, np.arange(size).repeat(times))
@@ -317,7 +317,8 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
         raise ArgumentError(f"widths cannot be negative, as in {pad_width}")
 
     def with_constants(x: Lazy) -> Lazy:
-        if x.is_sparse and np.array_equal(constants, np.full((ndim, 2), x.fill), equal_nan=True):
+        at_once = x.is_sparse and not derivable.is_followed(x)
+        if at_once and np.array_equal(constants, np.full((ndim, 2), x.fill), equal_nan=True):
             shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
             return joining.placed([x], [[before for before, _ in widths]], shape)
         for axis in range(ndim):

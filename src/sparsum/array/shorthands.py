@@ -1,5 +1,5 @@
 """NumPy's functions that the array API standard leaves out, since each is a line or two of others.
-They are not in the namespace, and are reached by calling NumPy's on a sparse tensor."""
+They are not in the namespace, and are reached by calling NumPy's on a tensor that is no array."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -16,8 +16,8 @@ from sparsum.runtime import memory
 SHORTHANDS: dict[Callable[..., Any], Callable[..., Result]] = {
     np.fliplr: lambda m: np.flip(m, 1),
     np.flipud: lambda m: np.flip(m, 0),
-    np.atleast_1d: lambda x: x,
-    np.atleast_2d: lambda x: x if x.ndim > 1 else x[None],
+    np.atleast_1d: lambda x: x if x.ndim else x[None],
+    np.atleast_2d: lambda x: x if x.ndim > 1 else x.reshape(1, x.size),
     np.hsplit: lambda x, indices_or_sections: np.split(x, indices_or_sections, int(x.ndim > 1)),
     np.vsplit: lambda x, indices_or_sections: np.split(x, indices_or_sections, 0),
     np.append: lambda x, values, axis=None: np.concatenate([x, values], axis),
@@ -48,24 +48,6 @@ def average(x: Any, axis: Axes = None, weights: Any = None, *, keepdims: bool = 
     weights = weights if isinstance(weights, Tensor) else np.asarray(weights)
     weights = weights.astype(np.result_type(x, weights, 1.0))
     return np.sum(x * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
-
-
-@_shorthand
-def cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Result:
-    """The centred matrix stays implicit."""
-    if m.ndim != 2:
-        raise ShapeError(f"a sparse tensor's covariance needs a matrix, not shape {m.shape}")
-    x = (m.T if rowvar else m).astype(np.result_type(m, np.float64), copy=False)
-    x = x - x.mean(0)
-    return np.squeeze(x.T @ x.conj() / max(len(x) - (not bias if ddof is None else ddof), 0))
-
-
-@_shorthand
-def corrcoef(x: Any, *, rowvar: bool = True) -> Result:
-    covariances = cov(x, rowvar=rowvar).to_numpy()
-    scale = np.sqrt(np.diag(np.atleast_2d(covariances)).real)
-    ratios = (covariances / scale[:, None] / scale).reshape(covariances.shape)
-    return Tensor(np.asarray(np.clip(ratios, -1, 1) if np.isrealobj(ratios) else ratios))
 
 
 @_shorthand

@@ -14,7 +14,7 @@ from sparsum.array.methods import implements
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver, lazies_of, settle
 from sparsum.array.shorthands import SHORTHANDS
-from sparsum.array.tensor import Result, Tensor, are_plain, data_of
+from sparsum.array.tensor import Result, Tensor, are_plain, data_of, expression_of
 from sparsum.eager import (
     arithmetic,
     devices,
@@ -31,7 +31,7 @@ from sparsum.errors import (
     UnsupportedTypeError,
 )
 from sparsum.formats.storage import Storage
-from sparsum.lazy import elementwise, reductions
+from sparsum.lazy import derivable, elementwise, reductions
 from sparsum.lazy.base import Constant, Lazy
 from sparsum.lazy.structure import with_new_axes
 from sparsum.scalar import operators as ops
@@ -151,9 +151,11 @@ def _accepts(function: Callable[..., Any], args: Any, options: dict[str, Any]) -
 def _on_arrays(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
     """What only NumPy can do, it does for dense tensors. A sparse one raises, unless there is a
     shorthand."""
-    if any(is_sparse(tensor._stored) for tensor in _tensors([*args, *options.values()])):
-        if function in SHORTHANDS and _accepts(SHORTHANDS[function], args, options):
-            return SHORTHANDS[function](*args, **options)
+    tensors = [*_tensors([*args, *options.values()])]
+    short = SHORTHANDS.get(function)
+    if short and any(map(_is_no_array, tensors)) and _accepts(short, args, options):
+        return short(*args, **options)
+    if any(is_sparse(tensor._stored) for tensor in tensors):
         how = " with these arguments" * (function in SHORTHANDS or function in Tensor.functions)
         raise UnsupportedTypeError(
             f"{function.__name__} is not available for a sparse tensor{how}: call to_numpy() first"
@@ -166,6 +168,12 @@ def _on_arrays(function: Callable[..., Any], args: Any, options: dict[str, Any])
     function(changed := args[0].to_numpy(), *_as_arrays(args[1:]), **named)
     args[0][...] = changed
     return None
+
+
+def _is_no_array(tensor: Tensor) -> bool:
+    """Whether NumPy could not take it, or would build it, or would hide it from `grad`."""
+    value = expression_of(tensor)
+    return value.is_sparse or elementwise.is_pointwise(value) or derivable.is_followed(value)
 
 
 def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:

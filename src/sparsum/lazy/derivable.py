@@ -82,8 +82,13 @@ def made(value: Any, args: Sequence[Any]) -> None:
         history.note(None, args, value)
 
 
+def is_followed(value: Any) -> bool:
+    """If so, a shortcut through its storage must give way to steps that have derivatives."""
+    return (history := _history.get()) is not None and history.varies(value)
+
+
 def looked_at(value: Any) -> None:
-    if (history := _history.get()) and history.varies(value):
+    if is_followed(value):
         raise TracingError(
             "this operation reads a tensor's storage, so grad cannot follow it: "
             "apply it to the arguments before the call"

@@ -148,6 +148,11 @@ def _of_picked(pull: Lazy, _: int, step: Step) -> Lazy:
     return _sent_back(broadcast_to(pull, step.result.shape), own, arg, key.axes, key.points)
 
 
+def _of_take(pull: Lazy, _: int, step: Step) -> Lazy:
+    arg, axis, indices = step.args
+    return _sent_back(broadcast_to(pull, step.result.shape), [axis], arg, [axis], [indices])
+
+
 def _sent_back(
     pull: Lazy, own: Sequence[int], arg: Lazy, axes: Sequence[int], points: Sequence[Array]
 ) -> Lazy:
@@ -246,6 +251,7 @@ _RULES: dict[Any, Callable[[Lazy, int, Step], Lazy | None]] = {
     reduce: _of_reduce,
     structure.strided: _of_strided,
     indexing.picked: _of_picked,
+    indexing.take: _of_take,
     joining.reshape: _of_reshape,
     joining.joined: _of_joined,
     moments.variance: _of_variance,

@@ -195,6 +195,7 @@ def _is_outer(key: Key) -> bool:
     ]
 
 
+@derivable.step
 def take(x: Lazy, axis: int, indices: Array) -> Lazy:
     """`indices` has one dimension, and is in bounds."""
     if not x.is_sparse:
@@ -215,7 +216,7 @@ def take(x: Lazy, axis: int, indices: Array) -> Lazy:
 
 
 def has_rows_along(x: Lazy, axis: int) -> bool:
-    return rows.outer_axis(x.evaluated().content) == axis
+    return not derivable.is_followed(x) and rows.outer_axis(x.evaluated().content) == axis
 
 
 def _gathered(x: Lazy, axes: Sequence[int], points: Sequence[Array], position: int) -> Lazy:

@@ -101,7 +101,7 @@ def kron(a: Lazy, b: Lazy) -> Lazy:
         raise ShapeError(f"shape {shape} is too large for 64-bit coordinates")
     left, right = (with_new_axes(x, range(first, 2 * rank, 2)) for x, first in ((a, 1), (b, 0)))
     product = apply(np.multiply, left, right)
-    if rank != 2 or not (a.is_sparse and b.is_sparse):
+    if rank != 2 or not (a.is_sparse and b.is_sparse) or derivable.is_followed(product):
         return reshape(product, shape)
     count = math.prod(conversions.count_entries(x.evaluated().content) for x in (a, b))
     if operations.default_format(shape, count) != "csr" or product.dtype != product.computes_in:
