@@ -309,8 +309,8 @@ def einsum(subscripts, *args):
 
 
 def matmul(a, b):
-    left, right = "abij"[-a.ndim :], "j" if b.ndim == 1 else "abjk"[-b.ndim :]
-    kept = "".join(index for index in "abik" if index in left + right)
+    left, right = "abcdij"[-a.ndim :], "j" if b.ndim == 1 else "abcdjk"[-b.ndim :]
+    kept = "".join(index for index in "abcdik" if index in left + right)
     return einsum(f"{left},{right}->{kept}", a, b)
 
 
