@@ -254,3 +254,37 @@ def test_writes_in_place_do_not_spoil_a_gradient_for_torch():
         y.sum().backward()
     with pytest.raises(ValueError, match="read-only"):
         wrap(lambda x: np.add(x, 1, out=x))(torch.zeros(3))
+
+
+@pytest.mark.parametrize("reads_a_variable", [False, True])
+def test_constants_may_change_before_the_backward_pass(reads_a_variable):
+    torch = pytest.importorskip("torch")
+    from sparsum.torch import wrap
+
+    scale = 1
+    layer = wrap(
+        (lambda a, x, c: a @ x * c * scale) if reads_a_variable else (lambda a, x, c: a @ x * c)
+    )
+    for _ in range(3):  # The later calls may be replays.
+        x = torch.ones(3, dtype=torch.float64, requires_grad=True)
+        a, c, scale = ss.eye(3), np.full(3, 2.0), 1
+        y = layer(a, x, c)
+        a *= 5
+        c[:], scale = 0, 7
+        y.sum().backward()
+        assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_torch_replays_a_function_that_reads_only_code(monkeypatch):
+    torch = pytest.importorskip("torch")
+    from sparsum.torch import wrap
+
+    activation = np.tanh
+    layer, x = wrap(lambda x: activation(abs(x))), torch.ones(3, requires_grad=True)
+    layer(x).sum().backward()
+    monkeypatch.setattr("sparsum.torch.followed", None)
+    layer(x).sum().backward()
+    np.testing.assert_allclose(x.grad, 2 / np.cosh(1) ** 2, 1e-6)
+    y, activation = layer(x), np.sin
+    with pytest.raises(ss.SparsumError, match="redefined"):
+        y.sum().backward()

@@ -75,10 +75,10 @@ def followed(
         given = trees.mapped(lambda source: Tensor(history.watch(source)), sources)
         result = only_result(function(*(given.get(n, arg) for n, arg in enumerate(args))))
 
-    def pull_back(seed: Any) -> tuple[Any, ...]:
+    def pull_back(seed: Any) -> Any:
         wanted = tuple(sources[place] for place in places)
-        found = iter(gradients(history, result, lazy_of(seed), trees.leaves(wanted)))
-        return tuple(trees.mapped(lambda _: Tensor(next(found)), wanted))
+        found = gradients(history, result, lazy_of(seed), trees.leaves(wanted))
+        return trees.rebuilt(wanted, map(Tensor, found))
 
     return Tensor(result), pull_back
 

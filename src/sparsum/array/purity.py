@@ -29,6 +29,12 @@ class Binding(NamedTuple):
     read: Callable[[], Any]
     value: Any
 
+    @property
+    def is_code(self) -> bool:
+        """Whether it is a function, a module or a built-in name, and so is seldom bound again."""
+        value = self.value
+        return callable(value) or isinstance(value, CodeType | ModuleType) or value is _MISSING
+
 
 def bindings(function: Any) -> list[Binding] | None:
     """What must stay as it is, or None if the function may depend on more than that."""

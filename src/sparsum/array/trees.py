@@ -1,6 +1,6 @@
 """Arguments and results that are nested in tuples, lists and dicts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -8,6 +8,12 @@ def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     mapped(found.append, tree)
     return found
+
+
+def rebuilt(tree: Any, leaves: Iterable[Any]) -> Any:
+    """The same nesting around other leaves."""
+    others = iter(leaves)
+    return mapped(lambda _: next(others), tree)
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
