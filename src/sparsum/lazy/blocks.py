@@ -52,10 +52,10 @@ def is_large_and_unbuilt(value: Lazy) -> bool:
 
 def _products(value: Lazy) -> Iterator[Lazy]:
     """The reductions of several dimensions that are not yet computed, once for each use."""
-    if isinstance(value, Stored):
-        yield from [value] * (bool(value.args) and value.ndim > 1)
-    else:
+    if not isinstance(value, Stored):
         yield from (product for arg in value.args for product in _products(arg))
+    elif value.args and value.ndim > 1:
+        yield value
 
 
 def by_blocks(value: Lazy, finish: Callable[[Lazy], Content]) -> Content:

@@ -91,14 +91,10 @@ def _summed_to(share: Lazy, step: Step, arg: Lazy) -> Lazy:
     if step.function not in (apply, where):
         return share
     shape: Shape = step.result.shape
-    own = (1,) * (len(shape) - arg.ndim) + arg.shape
-    axes = [
-        axis for axis, size in enumerate(own) if size != shape[axis] or axis < len(shape) - arg.ndim
-    ]
-    total = reduce(np.add, broadcast_to(share, shape), axes)
-    return with_new_axes(
-        total, [axis - len(shape) + arg.ndim for axis in axes if axis >= len(shape) - arg.ndim]
-    )
+    added = len(shape) - arg.ndim
+    stretched = [axis for axis, size in enumerate(arg.shape) if size != shape[added + axis]]
+    axes = [*range(added), *(added + axis for axis in stretched)]
+    return with_new_axes(reduce(np.add, broadcast_to(share, shape), axes), stretched)
 
 
 def _of_apply(pull: Lazy, number: int, step: Step) -> Lazy | None:
@@ -113,8 +109,10 @@ def _of_apply(pull: Lazy, number: int, step: Step) -> Lazy | None:
 
 
 def _of_where(pull: Lazy, number: int, step: Step) -> Lazy | None:
-    zero = Constant(pull.dtype.type(0))
-    return None if not number else where(step.args[0], *(pull, zero)[:: 1 if number == 1 else -1])
+    if not number:
+        return None
+    condition, zero = step.args[0], Constant(pull.dtype.type(0))
+    return where(condition, pull, zero) if number == 1 else where(condition, zero, pull)
 
 
 def _of_view(pull: Lazy, _: int, step: Step) -> Lazy:
@@ -235,8 +233,10 @@ def _of_reformatted(pull: Lazy, _: int, step: Step) -> Lazy:
 
 
 def _on_own_pattern(pull: Lazy, number: int, step: Step) -> Lazy | None:
-    if number or not step.result.is_sparse:
-        return None if number else pull
+    if number:
+        return None
+    if not step.result.is_sparse:
+        return pull
     return sampled(broadcast_to(pull, step.result.shape), step.result)
 
 
