@@ -147,6 +147,7 @@ def graph(file, scale):
     """Positive weights and no loops. Generated degrees follow a power law."""
     if file:
         A = abs(ss.load(file).to_scipy()).astype(float)
+        A.resize(max(A.shape), max(A.shape))  # A list of edges need not mention the last nodes.
     else:
         rng, n = np.random.default_rng(0), int(200_000 * scale)
         ends = rng.permutation(n).astype(np.int32)[(n * rng.random((2, 10 * n)) ** 2).astype(int)]

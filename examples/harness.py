@@ -114,7 +114,10 @@ def main(jobs, file=None):
     for job in jobs:
         with tempfile.TemporaryDirectory() as empty:  # So that the first call compiles.
             os.environ["SPARSUM_CACHE_DIR"] = empty
-            ratios.append(compare(job, options))
+            try:
+                ratios.append(compare(job, options))
+            except (OSError, ss.SparsumError) as error:
+                parser.exit(1, f"{job.name}: {error}\n")
     if ratios := [ratio for ratio in ratios if ratio]:
         mean = statistics.geometric_mean(ratios)
         print(f"\nGeometric mean of {len(ratios)}, beside SciPy or torch: {mean:.2f}x")

@@ -1,5 +1,6 @@
 """A slice of the fuzzer, and the smallest case of each fault that it has found."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from fuzz import cases
@@ -77,3 +78,8 @@ def test_entries_are_not_staged_under_parents_that_change_places(first):
 def test_a_reduction_whose_identity_a_narrow_type_lacks(element, reduction):
     array = np.array([[[0, 2], [0, -1]], [[0, 0], [-3, -2]]]).astype(element.dtype)
     assert_same(reduction(ss.asarray(array, format="csf"), 0), reduction(array, 0))
+
+
+def test_where_does_not_round_a_python_scalar_to_a_narrow_type():
+    x = np.array([1, 0, 2], ml_dtypes.float4_e2m1fn)
+    assert_same(np.where(ss.asarray(x, format="csf"), 1000.0, x), np.where(x, 1000.0, x))

@@ -109,7 +109,8 @@ class Linalg(Program):
         return self.compiled(generic(self.loops, maps, types, self.body)).f(*operands)
 
     def type_of(self, operand, value):
-        sizes = "".join("?x" if self.is_dynamic else f"{size}x" for size in value.shape)
+        # MLIR's verifier takes an empty static loop to reach the coordinate -1.
+        sizes = "".join("?x" if self.is_dynamic or not size else f"{size}x" for size in value.shape)
         type, format = sizes + ELEMENTS[self.element.name], operand.format
         if operand.kind == "array":
             return f"tensor<{type}>"

@@ -365,7 +365,8 @@ def apply(ufunc: np.ufunc, *args: Lazy) -> Lazy:
 @derivable.step
 def where(condition: Lazy, if_true: Lazy, if_false: Lazy) -> Lazy:
     """Where the condition's fill picks a constant, the result is only as full as the condition."""
-    dtype = promoted([if_true, if_false])
+    # Beside a narrow type, this widens a Python scalar where `result_type` would round it.
+    dtype = np.where(True, _like(if_true), _like(if_false)).dtype
     args = [cast(condition, BOOL), cast(if_true, dtype), cast(if_false, dtype)]
     picked = args[1 if args[0].fill else 2]
     absorbing = {0: picked.value} if args[0].is_sparse and isinstance(picked, Constant) else {}
@@ -373,8 +374,12 @@ def where(condition: Lazy, if_true: Lazy, if_false: Lazy) -> Lazy:
 
 
 def promoted(args: Sequence[Lazy]) -> DType:
-    weak = (arg.weak(0) if isinstance(arg, Constant) and arg.weak else arg.dtype for arg in args)
-    return np.result_type(*weak)
+    return np.result_type(*map(_like, args))
+
+
+def _like(arg: Lazy) -> Any:
+    """Something that NumPy promotes in the same way."""
+    return arg.weak(0) if isinstance(arg, Constant) and arg.weak else np.zeros((), arg.dtype)
 
 
 def made(
