@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import pwd
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,21 @@ def test_a_file_in_place_of_the_folder(folder):
     folder.write_text("mine")
     cache.store("key", b"code")
     assert cache.load("key") is None and folder.read_text() == "mine"
+
+
+def test_a_user_without_a_home_does_without(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("SPARSUM_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert cache.remembered("key", lambda: b"code") == b"code" and not files(tmp_path)
+
+
+def test_a_tilde_that_no_shell_has_expanded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SPARSUM_CACHE_DIR", "~/kernels")
+    cache.store("key", b"code")
+    assert len(files(tmp_path / "kernels")) == 1
 
 
 def test_a_full_disk_leaves_nothing_behind(folder):

@@ -24,7 +24,11 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def directory() -> Path:
-    return Path(os.environ.get("SPARSUM_CACHE_DIR") or user_cache_path("sparsum"))
+    """Raises `OSError` if it lies in the home folder, and this user has none."""
+    try:
+        return Path(os.environ.get("SPARSUM_CACHE_DIR") or user_cache_path("sparsum")).expanduser()
+    except RuntimeError as error:
+        raise OSError(error) from None
 
 
 def object_code(text: str, target: Target, optimized: bool = True) -> bytes:
@@ -48,8 +52,7 @@ def remembered(key: str, make: Callable[[], bytes]) -> bytes:
 
 def load(key: str) -> bytes | None:
     """What this user stored under the key, if it is still there and whole."""
-    path = _path(key)
-    with suppress(OSError), path.open("rb") as file:
+    with suppress(OSError), (path := _path(key)).open("rb") as file:
         # An entry is machine code, so one that another user could have written is not run.
         status = os.fstat(file.fileno())
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:
@@ -66,9 +69,9 @@ def store(key: str, content: bytes) -> None:
     """Other processes see all of the entry or none of it."""
     import tempfile  # It is slow to import, and a warm cache does without it.
 
-    path = _path(key)
-    entry = _checksum(path, content) + content
     with suppress(OSError):
+        path = _path(key)
+        entry = _checksum(path, content) + content
         for folder in (directory(), path.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _evict(path.parent, MAX_BYTES // _FOLDERS - len(entry))
