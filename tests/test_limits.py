@@ -24,6 +24,9 @@ def chain(count):
     ("make", "limit"),
     [
         (lambda n: ss.full((1,) * n, 1.0), 64),
+        (lambda n: ss.asarray(D, format="csr")[(None,) * (n - 2)], 64),
+        (lambda n: ss.asarray(D, format="csr")[(slice(None), *[None] * (n - 2))], 64),
+        (lambda n: ss.expand_dims(ss.asarray(D), axis=tuple(range(min(n, 70) - 2))), 64),
         (lambda n: ss.full((n,), 1.0), 2**63 - 1),
         (lambda n: ss.Format(["compressed"] * n), 64),
         (lambda n: ss.Format("csf", order=range(n)), 64),
@@ -77,6 +80,18 @@ def test_an_archive_that_would_fill_the_memory_is_not_unpacked(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", format="csr", data=np.zeros(2**23))
     with memory.limited(2**25), pytest.raises(MemoryError, match=r"a\.npz: unpacking needs"):
         ss.load(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(("own", "limited"), [("", ""), ("job/step", "job"), ("job", "job")])
+def test_a_limit_on_any_control_group_around_the_process(own, limited, tmp_path, monkeypatch):
+    (tmp_path / own).mkdir(parents=True, exist_ok=True)
+    (tmp_path / own / "memory.max").write_text("max\n")
+    (tmp_path / limited / "memory.max").write_text("5000\n")
+    (tmp_path / limited / "memory.stat").write_text("anon 1000\nfile 3000\n")
+    (tmp_path / "membership").write_text(f"1:net_cls:/\n0::/{own}\n")
+    monkeypatch.setattr(memory, "_CGROUP", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    assert memory.available_bytes() == 4000
 
 
 def test_a_heap_that_hdf5_would_walk_for_ever(tmp_path):

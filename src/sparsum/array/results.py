@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from sparsum.array.tensor import Result, Tensor, expression_of, lazy_of, view_of
-from sparsum.eager import (
-    values,
-)
+from sparsum.eager import values
+from sparsum.eager.importing import MAX_RANK
 from sparsum.eager.operands import is_on_gpu, is_sparse
 from sparsum.eager.operations import DENSE
 from sparsum.errors import (
@@ -41,6 +40,8 @@ def compute(
 def settle(
     lazy: Lazy, operands: Sequence[Any], out: Any = None, format: Format | None = None
 ) -> Result:
+    if lazy.ndim > MAX_RANK:
+        raise ShapeError(f"a tensor has at most {MAX_RANK} dimensions, not {lazy.ndim}")
     lazy.stand_alone()
     if any(isinstance(operand, Tensor) and operand.is_traced for operand in operands):
         lazy = lazy.shallow()

@@ -57,7 +57,9 @@ def parse(key: Any, shape: Shape) -> Key:
     """A tensor in the key is given as a `Lazy`."""
     given = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, given))
-    if spare < 0 or (dots := sum(item is Ellipsis for item in given)) > 1:
+    dots = sum(item is Ellipsis for item in given)
+    rank = spare + sum(item is None or isinstance(item, slice) for item in given)
+    if spare < 0 or dots > 1 or rank > importing.MAX_RANK:
         raise IndexingError(f"too many subscripts for a tensor of shape {shape}")
     items: list[int | range | None] = []
     arrays: dict[int, Array] = {}

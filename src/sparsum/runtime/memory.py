@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from sparsum.scalar.dtypes import Array, DType
 # Asking how much memory is left takes about as long as touching one megabyte.
 UNCHECKED_BYTES = 32 << 20
 _limit = ContextVar("limit", default=2**63)
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, zeroed: bool, purpose: str) -> Array:
@@ -61,16 +61,23 @@ def limited(size: int) -> Iterator[None]:
 
 
 def available_bytes() -> int:
-    """What the machine has free, or less inside a container with a memory limit."""
+    """What the machine has free, or less in a container or a batch job with a memory limit."""
     import psutil
 
     free: int = psutil.virtual_memory().available
-    try:
-        limit = int((_CGROUP / "memory.max").read_text())
-        usage = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
-    except (OSError, ValueError):  # No control group, or its limit is "max".
-        return free
-    return min(free, limit - int(usage["anon"]))
+    for group in _control_groups():
+        with suppress(OSError, ValueError):  # It has no limit, or the limit is "max".
+            limit = int((group / "memory.max").read_text())
+            usage = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+            free = min(free, limit - int(usage["anon"]))
+    return free
+
+
+def _control_groups() -> Iterator[Path]:
+    """This process's own, and each one around it."""
+    with suppress(OSError):
+        own = Path(_MEMBERSHIP.read_text().partition("0::/")[2].partition("\n")[0])
+        yield from (_CGROUP / group for group in (own, *own.parents))
 
 
 def _gibibytes(size: int) -> str:
