@@ -40,6 +40,15 @@ def test_affine_subscripts(schedule):
     assert_same(kernel(x=signal, w=taps), np.correlate(signal[1:], taps)[::2])
 
 
+@pytest.mark.parametrize(
+    "wrong", [{"expression": None}, {"formats": "csr"}, {"schedule": [3]}, {"schedule": {"a", "b"}}]
+)
+def test_arguments_of_the_wrong_type(wrong):
+    with pytest.raises(TypeError) as refusal:
+        ss.kernel(**{"expression": "a(i) = b(i)"} | wrong)
+    assert isinstance(refusal.value, ss.SparsumError)
+
+
 def test_a_schedule_shapes_the_loops():
     schedule = [
         "split(i,i0,i1,2)",

@@ -9,7 +9,7 @@ from sparsum.array import functions
 from sparsum.array.jit import Explained
 from sparsum.array.results import deliver
 from sparsum.array.tensor import Result, Tensor, lazy_of
-from sparsum.errors import ArgumentError, FormatError, ScheduleError
+from sparsum.errors import ArgumentError, FormatError, ScheduleError, UnsupportedTypeError
 from sparsum.formats.format import FormatLike, as_format
 from sparsum.lazy.base import Lazy, Leaf
 from sparsum.lazy.elementwise import Everywhere, cast
@@ -111,4 +111,8 @@ def kernel(
     `formats` maps names to formats; other operands are used as they come. `schedule` lists
     commands such as `"split(i,i0,i1,32)"`.
     """
+    if not isinstance(expression, str):
+        raise UnsupportedTypeError(f"index notation is a str, not {expression!r}")
+    if not isinstance(formats, Mapping | None):
+        raise UnsupportedTypeError(f"formats maps the names of tensors to formats, not {formats!r}")
     return IndexKernel(expression, formats or {}, schedule or ())

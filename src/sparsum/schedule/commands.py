@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
-from sparsum.errors import ScheduleError
+from sparsum.errors import ScheduleError, UnsupportedTypeError
 from sparsum.formats.maps import Digit, Variable, dimensions_of
 
 _USAGE = {
@@ -78,10 +78,11 @@ class Schedule:
 
 def read(text: Sequence[str] | str) -> list[Command]:
     """Each string holds one command, or several with commas between."""
+    items = [text] if isinstance(text, str) else text
+    if not isinstance(items, Sequence) or not all(isinstance(item, str) for item in items):
+        raise UnsupportedTypeError(f"a schedule is a str or a list of them, not {text!r}")
     commands: list[Command] = []
-    for spelled in (
-        part for item in ([text] if isinstance(text, str) else text) for part in _listed(item)
-    ):
+    for spelled in (part for item in items for part in _listed(item)):
         match = re.fullmatch(r"(\w+)\((.*)\)", spelled)
         if not match or match[1] not in _USAGE:
             raise ScheduleError(f"unknown command {spelled!r}: use {', '.join(_USAGE)}")
