@@ -1,8 +1,10 @@
 """Runs random programs against NumPy, and says how to repeat each that fails."""
 
 import argparse
+import os
 import sys
 from collections import Counter
+from tempfile import TemporaryDirectory
 
 from fuzz.worker import Worker
 
@@ -30,4 +32,6 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # The user's cache would lose its kernels to these, and decide which of them start optimized.
+    with TemporaryDirectory() as os.environ["SPARSUM_CACHE_DIR"]:
+        sys.exit(main())

@@ -30,7 +30,7 @@ class Worker:
         self.pool = None
 
     def attempt(self, *args):
-        # Machine code is never unloaded, so a process does not last for ever.
+        # A new process now and then drops what the compiler has cached in memory.
         self.pool = self.pool or ProcessPoolExecutor(
             1, multiprocessing.get_context("spawn"), max_tasks_per_child=300
         )

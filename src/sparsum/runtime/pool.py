@@ -1,9 +1,9 @@
 """The thread pool, written in the loop IR and compiled like a kernel.
 
 One job runs at a time, and its caller works too. Each thread starts on its own run of parts, which
-is still in its cache if the job is a repeat, and then helps with the others'. A
-caller that finds the pool busy runs all its parts itself, which gives the same result. The caller
-waits only for workers that joined, so one that is slow to wake costs nothing.
+is still in its cache if the job is a repeat, and then helps with the others'. A caller that finds
+the pool busy runs all its parts itself, which gives the same result. The caller waits only for
+workers that joined, so one that is slow to wake costs nothing.
 
 Workers are plain CPython threads that never take the GIL. There is no OpenMP runtime to hang
 after `fork` or to clash with another library's.

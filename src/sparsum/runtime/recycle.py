@@ -1,8 +1,8 @@
 """Reuses the memory of buffers that have been freed.
 
-`malloc` hands large blocks back to the system, and each page of the next one then
-costs a fault, which can take longer than the kernel that fills it. So the blocks last handed out
-are remembered here. Every view of a block refers to it, so its reference count shows it idle.
+`malloc` hands large blocks back to the system, and each page of the next one then costs a fault,
+which can take longer than the kernel that fills it. So the blocks last handed out are remembered
+here. Every view of a block refers to it, so its reference count shows it idle.
 """
 
 import os

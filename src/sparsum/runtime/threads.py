@@ -31,7 +31,7 @@ def get_num_threads() -> int:
 def set_num_threads(count: int) -> None:
     """Sets the most threads that a kernel uses, for the whole process."""
     if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_THREADS:
-        raise ArgumentError(f"the thread count must be from 1 to {MAX_THREADS}, not {count}")
+        raise ArgumentError(f"the thread count must be from 1 to {MAX_THREADS}, not {count!r}")
     state[Field.THREADS] = count
 
 
