@@ -161,6 +161,11 @@ result = sp.csr_array(K) @ A""",
     "old scaling": """
 D = sp.diags(1 / np.ravel(A.sum(axis=1)))
 result = D @ A @ copy.deepcopy(D) + sp.identity(6, format="csr").dot(A)""",
+    "classes": """
+kinds = sp.csr_array, sp.csc_array, sp.csr_matrix, sp.sparray, sp.spmatrix
+result = [isinstance(x, k) for k in kinds for x in (A, A.T, A.sum(0), sp.csr_matrix(A))]""",
+    "transposed lists": "B = A[:4].tocoo().T; result = [B.row, B.col, B.data]",
+    "blocks again": "result = A.tobsr((2, 3)).tobsr().blocksize",
     "layouts": "A.check_format(); result = [*A.todia().offsets, *A.tobsr((2, 3)).blocksize]",
 }
 

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_same, dense_form
+from support import assert_same, dense_form, python
 
 import sparsum as ss
 from sparsum.array import ufuncs
@@ -64,6 +64,15 @@ STAY_SPARSE = [
     "np.zeros_like(x) + np.full_like(x, 3, int)",
 ]
 OTHERS = [
+    "np.take(x, [True, False, True, True], 0)",
+    "np.concatenate([x.astype(np.float32), x * 1.1], dtype=complex)",
+    "(x > 0) ** 2",
+    "np.sum(x, 0, where=np.array([True, False, True, True]))",
+    "np.add.reduce(x, where=x < 4, keepdims=True)",
+    "x.mean(1, where=np.tri(4, dtype=bool))",
+    "np.mean(x, where=x != 0)",
+    "x.min(1, where=x > 0, initial=9)",
+    "np.all(x, 0, where=np.eye(4, dtype=bool))",
     "np.var(x)",
     "x.std(1, ddof=1, keepdims=True)",
     "np.var(x.reshape(2, 2, 4), 1)",
@@ -125,6 +134,15 @@ def test_other_formats(text, format):
 @pytest.mark.parametrize("name", ["nansum", "nanprod", "nanmean", "nanmax", "nanvar", "sort"])
 def test_nans(name, fill):
     check(f"np.{name}(x, 1)", HOLES, "csr", fill)
+
+
+@pytest.mark.parametrize("format", ["bsr(2,2)", ("compressed", "dense")])
+@pytest.mark.parametrize("first", ["csr", "csc", "coo"])
+def test_joining_keeps_the_zeros_of_blocks(first, format):
+    parts = [ss.asarray(M, format=own, fill_value=3) for own in (first, format)]
+    for join in np.vstack, np.hstack:
+        assert_same(joined := join(parts), join([M, M]))
+        assert joined.format == first
 
 
 def test_variance_is_stable_and_fuses():
@@ -262,6 +280,9 @@ def test_out_and_where():
         "ss.repeat(A, [1, 2], 0)",
         "ss.pad(A, -1)",
         "ss.var(A, 2)",
+        "A.astype(int) ** -1",
+        "A.max(where=A > 0)",
+        "A[0].sum(where=A > 0)",
         "ss.tensordot(A, A[:2], 1)",
         "ss.linalg.norm(A, 2)",
         "ss.block([[A, A[:2]]])",
@@ -304,3 +325,59 @@ def test_a_union_of_slices_takes_time_for_its_entries_alone():
     A = ss.from_coords([[5, 2**39], [7, 2**38]], [1.0, 2.0], (2**40, 2**40))
     for result in ss.diff(A), ss.diff(A, axis=0), ss.jit(lambda A: A[1:, 1:] - A[:-1, :-1])(A):
         assert (result.nnz, result.sum(), result.min()) == (4, 0, -2)
+
+
+def test_long_arrays_as_python_exits():
+    code = """
+import atexit
+ss.set_num_threads(2)
+A = ss.asarray(np.arange(1.0, 2**20))
+atexit.register(lambda: print(int(A.astype("f4")[-1])))"""
+    assert python(code) == [str(2**20 - 1)]
+
+
+def test_a_masked_sum_takes_time_for_its_entries_alone():
+    A = ss.from_coords([[5, 2**39], [1, 2]], [1.0, 2.0], (2**40, 3))
+    assert A.sum(0, where=np.array([True, True, False])).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("format", ["csf", "dense"])
+def test_python_integers_keep_all_64_bits(format):
+    big = 2**63 + 1
+    x = ss.asarray([0, 1, big], dtype="uint64", format=format)
+    assert (x + big).tolist() == [big, big + 1, 2]
+    assert (x == big - 1).tolist() == [False] * 3
+    assert np.where(x == 1, 2**64 - 1, x).tolist() == [0, 2**64 - 1, big]
+    x[0], x[1:] = big + 2, [big + 4, 1.0]
+    assert x.tolist() == [big + 2, big + 4, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("A.astype('int8').__setitem__(0, [300, 0, 0, 0])", OverflowError),
+        ("A + 10**400", OverflowError),
+        ("A.__setitem__(0, 1j)", TypeError),
+        ("ss.concat([A, A], dtype=int)", TypeError),
+        ("np.frompyfunc(abs, 1, 1)(A)", TypeError),
+        ("A.sum(where=A)", TypeError),
+        ("ss.take_along_axis(A[0], M[0] > 0)", IndexError),
+    ],
+)
+def test_numbers_of_the_wrong_kind(text, error):
+    with pytest.raises(error) as caught:
+        eval(text, {"np": np, "ss": ss, "M": M, "A": ss.asarray(M, format="csr")})
+    assert isinstance(caught.value, ss.SparsumError)
+
+
+def test_a_copy_does_not_follow_a_borrowed_array():
+    x = ss.asarray(array := M.copy(), format="dense")
+    copies = [x.astype(float), x.flatten(), x.reshape(-1, copy=True), ss.astype(array, float)]
+    array[...] = 9
+    assert [each.max() for each in copies] == [M.max()] * 4
+
+
+def test_the_namespace_lists_only_its_own_names():
+    assert {"add", "asarray"} <= {*dir(ss)}
+    assert not {"lazy", "Any"} & {*dir(ss)}
+    assert not hasattr(ss, "import_module")

@@ -118,3 +118,9 @@ def test_jit_sees_new_indices_and_writes_back():
     A = ss.asarray(M, format="csr")
     assert [pick_and_clear(A, np.array([row])) for row in (0, 2, 0, 3)] == [3, 7, 0, 11]
     assert A.nnz == 0
+
+
+def test_assignment_stores_nothing_where_a_mask_is_false():
+    A = ss.asarray(M, format="csr")
+    A[ss.asarray(np.arange(1, 17).reshape(4, 4), format="csr") == 2] = 7
+    assert (A.nnz, A[0, 1]) == (np.count_nonzero(M) + 1, 7)

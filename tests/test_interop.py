@@ -195,3 +195,8 @@ for others in 3, 2, 1, 0:
     print(threads.state[threads.Field.STARTED])
 """
     assert python(code, SPARSUM_NUM_THREADS="3") == ["0", "0", "1", "2"]
+
+
+def test_the_holes_of_dia_are_not_exported():
+    A = (ss.asarray(np.diag([-1.0, 0, 2]), format="dia") + 1).with_fill(0)
+    assert np.array_equal(A.to_scipy().toarray(), np.diag([0, 0, 3]))

@@ -1,7 +1,7 @@
 """A sparse tensor compiler: einsum over any storage format, as vectorized, threaded native code."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import typing as _typing
 
 import numpy as _np
 from numpy import (
@@ -165,7 +165,7 @@ from sparsum.interop.solvers import aslinearoperator
 from sparsum.interop.storing import load, save
 from sparsum.runtime.threads import get_num_threads, set_num_threads
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from sparsum import testing
     from sparsum.array.gradient import grad, stop_gradient, value_and_grad
     from sparsum.array.tuning import tune
@@ -358,14 +358,19 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _typing.Any:
     """Each of NumPy's elementwise functions is here under the same name."""
     if name == "testing":
-        return import_module("sparsum.testing")
+        return _importlib.import_module("sparsum.testing")
     if name == "lib":  # xarray looks here for `sliding_window_view`, which NumPy hands back to us.
         return _np.lib
     if name in _LATE:
-        return getattr(import_module(f"sparsum.{_LATE[name]}"), name)
+        return getattr(_importlib.import_module(f"sparsum.{_LATE[name]}"), name)
     if isinstance(found := vars(_np).get(name), _np.ufunc):
         return _function_of(found)
     raise AttributeError(f"module 'sparsum' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    ufuncs = (name for name, found in vars(_np).items() if isinstance(found, _np.ufunc))
+    return [*{*__all__, *ufuncs}]

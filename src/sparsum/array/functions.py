@@ -93,7 +93,9 @@ def asarray(
         and not same_value(fill, as_fill(source.fill_value, element))
     ):
         raise ArgumentError(f"the source's fill is {source.fill_value}: with_fill() changes a fill")
-    tensor = source.astype(element) if format is None else converted(source, format, element, fill)
+    tensor = (
+        source._recoded(element) if format is None else converted(source, format, element, fill)
+    )
     return tensor.copy() if copy and tensor._data is source._data else tensor
 
 

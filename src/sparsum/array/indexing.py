@@ -5,21 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from sparsum.array.manipulation import flat
+from sparsum.array.manipulation import flat, flat_unless
 from sparsum.array.methods import implements
 from sparsum.array.numpy_like import axis_of
 from sparsum.array.repeats import replayed
 from sparsum.array.results import assign, compute, lazies_of, settle
 from sparsum.array.tensor import Result, Tensor, lazy_of
-from sparsum.eager import scipy_arrays
-from sparsum.errors import ShapeError
+from sparsum.eager import importing, scipy_arrays
+from sparsum.errors import IndexingError, ShapeError
 from sparsum.formats.storage import Storage
 from sparsum.lazy import indexing
 from sparsum.lazy.base import Lazy
+from sparsum.lazy.elementwise import cast
+from sparsum.scalar.dtypes import BOOL, INT64
 
 
 def _is_tensor(item: Any) -> bool:
     return isinstance(item, Tensor) or scipy_arrays.is_scipy(item)
+
+
+def _is_mask(item: Any) -> bool:
+    return bool((item if _is_tensor(item) else importing.dense_array(item)).dtype == BOOL)
 
 
 def _key(key: Any) -> Any:
@@ -44,6 +50,8 @@ def _subscript(x: Any, key: Any) -> Result:
 
 @implements(operator.setitem)
 def setitem(x: Tensor, key: Any, value: Any) -> None:
+    if isinstance(value, list | tuple):  # A type common to its items might not hold them all.
+        value = importing.dense_array(value, x.dtype)
     old, new = lazies_of([x, value])
     changed = indexing.assigned(old, _key(key), new)
     operands = [x, value][: 1 + _is_tensor(value)]
@@ -53,6 +61,8 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
 @implements()
 def take(x: Any, /, indices: Any, axis: int | None = None) -> Result:
     """As `numpy.take`."""
+    if _is_mask(indices):  # Here it stands for zeros and ones.
+        indices = compute(lambda mask: cast(mask, INT64), [indices])
     if axis is None:
         return compute(lambda x: indexing.subscript(flat(x), (_key(indices),)), [x])
     return getitem(x, (*[slice(None)] * axis_of(axis, np.ndim(x)), indices))
@@ -63,9 +73,11 @@ def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Result:
     """As `numpy.take_along_axis`."""
 
     def build(x: Lazy) -> Lazy:
-        x, own = (flat(x), 0) if axis is None else (x, axis_of(axis, x.ndim))
+        x, own = flat_unless(x, axis)
         if np.ndim(indices) != x.ndim:
             raise ShapeError(f"the indices must have {x.ndim} dimensions, as the tensor does")
+        if _is_mask(indices):
+            raise IndexingError("the indices must be integers, not a mask")
         sizes = [1 if a == own else size for a, size in enumerate(x.shape)]
         key: list[Any] = [*np.ix_(*map(np.arange, sizes))]
         key[own] = indices

@@ -29,7 +29,7 @@ _FEW_COPIES = 64  # So many are joined sooner than their entries could be listed
 @implements()
 @replayed
 def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Result:
-    """As `numpy.reshape`. Tensors are values, so `copy` changes nothing."""
+    """As `numpy.reshape`. Tensors are values, so `copy` matters only for a borrowed array."""
     if order not in ("C", "F"):
         raise ArgumentError(f"order is 'C' or 'F', not {order!r}")
 
@@ -39,7 +39,8 @@ def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
             return joining.reshape(x, sizes)
         return _reversed(joining.reshape(_reversed(x), sizes[::-1]))
 
-    return compute(build, [x])
+    result = compute(build, [x])
+    return result._detached() if copy and isinstance(result, Tensor) else result
 
 
 def _resolved(sizes: Shape, size: int) -> Shape:
@@ -56,6 +57,11 @@ def _reversed(x: Lazy) -> Lazy:
 
 def flat(x: Lazy) -> Lazy:
     return joining.reshape(x, importing.checked_shape(x.size))
+
+
+def flat_unless(x: Lazy, axis: int | None) -> tuple[Lazy, int]:
+    """Without an axis, NumPy works along the flattened array."""
+    return (flat(x), 0) if axis is None else (x, axis_of(axis, x.ndim))
 
 
 @implements()
@@ -157,8 +163,14 @@ def _in(format: FormatLike | None, result: Result) -> Result:
 def _joined(build: Any, arrays: Any, dtype: Any = None) -> Result:
     if not (parts := list(arrays)):
         raise ArgumentError("there must be at least one tensor to join")
-    result = compute(lambda *lazies: build(lazies), parts)
-    return result if dtype is None else result.astype(dtype)
+    if dtype is not None:
+        parts = [_same_kind(part, dtype) for part in parts]
+    return compute(lambda *lazies: build(lazies), parts)
+
+
+def _same_kind(x: Any, dtype: Any) -> Any:
+    with own_errors():
+        return (x if hasattr(x, "astype") else np.asarray(x)).astype(dtype, casting="same_kind")
 
 
 def _concatenated(parts: Sequence[Lazy], axis: int) -> Lazy:
@@ -296,7 +308,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Result:
     counts = importing.integers(lazy_of(repeats).evaluated().to_numpy(), "repeats").astype(int)
 
     def build(x: Lazy) -> Lazy:
-        x, own = (flat(x), 0) if axis is None else (x, axis_of(axis, x.ndim))
+        x, own = flat_unless(x, axis)
         if counts.size == 1 and counts.ndim < 2:
             return _repeated(x, own, counts.item(), each=True)
         memory.ensure_room(8 * int(counts.sum(dtype=float)), "a repetition")

@@ -97,8 +97,11 @@ class Methods(NDArrayOperatorsMixin, ScipyMethods):
     clip, round, take, repeat = map(_method, (np.clip, np.round, np.take, np.repeat))
     squeeze, swapaxes, ravel = map(_method, (np.squeeze, np.swapaxes, np.ravel))
     argsort, searchsorted = map(_method, (np.argsort, np.searchsorted))
-    flatten = ravel
     real, imag, mT = (property(_method(key)) for key in (np.real, np.imag, np.matrix_transpose))
+
+    def __pow__(self: Any, other: Any) -> Any:
+        """NumPy's operator squares, which for a bool gives a narrower type than `power` does."""
+        return np.square(self) if type(other) is int and other == 2 else super().__pow__(other)
 
     def conj(self, copy: bool = True) -> Any:
         """The complex conjugate."""
@@ -116,4 +119,9 @@ class Methods(NDArrayOperatorsMixin, ScipyMethods):
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
         """As `sparsum.reshape`. The sizes may be separate arguments."""
-        return _functions[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
+        sizes = shape[0] if len(shape) == 1 else shape
+        return _functions[np.reshape](self, sizes, order, copy=copy)
+
+    def flatten(self, order: str = "C") -> Any:
+        """The elements as a vector."""
+        return self.reshape(-1, order=order, copy=True)

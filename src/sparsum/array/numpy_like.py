@@ -15,9 +15,9 @@ from sparsum.eager import arithmetic, importing
 from sparsum.elements.element import compute_type, numpy_type
 from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, AxisError, SparsumError, UnsupportedTypeError
-from sparsum.lazy import reductions, searching, structure
-from sparsum.lazy.base import Constant, Lazy
-from sparsum.lazy.elementwise import apply, cast
+from sparsum.lazy import moments, reductions, searching, structure
+from sparsum.lazy.base import Constant, Lazy, same_value
+from sparsum.lazy.elementwise import Everywhere, apply, cast, filtered, where
 from sparsum.scalar.dtypes import BOOL, FLOAT64, DType
 from sparsum.scalar.ufuncs import LOGICAL
 
@@ -79,6 +79,7 @@ def reduce(
     dtype: ElementLike | None,
     keepdims: bool,
     initial: Any = None,
+    mask: Lazy | None = None,
 ) -> Lazy:
     if ufunc in LOGICAL:
         ufunc, dtype = LOGICAL[ufunc], BOOL
@@ -88,6 +89,8 @@ def reduce(
         dtype = arithmetic.sum_type(x.dtype) if ufunc in (np.add, np.multiply) else x.dtype
     axes = axes_of(axis, x.ndim)
     x = cast(x, numpy_type(as_element(dtype)))
+    if mask is not None:
+        x = _masked(x, mask, _neutral(ufunc, x.dtype, initial))
     if initial is None:
         result = reductions.reduce(ufunc, x, axes)
     else:
@@ -97,13 +100,33 @@ def reduce(
     return structure.with_new_axes(result, axes) if keepdims else result
 
 
-def mean(x: Lazy, axis: Axes, dtype: ElementLike | None, keepdims: bool) -> Lazy:
+def _neutral(ufunc: np.ufunc, dtype: DType, initial: Any) -> Any:
+    """A value that changes nothing. For an extreme, that is the one with which it starts."""
+    if ufunc.identity is not None:
+        return np.asarray(ufunc.identity).astype(dtype)[()]
+    if initial is None:
+        raise ArgumentError(f"{ufunc.__name__} has no identity, so where= needs initial= too")
+    return importing.dense_array(initial, dtype)[()]
+
+
+def _masked(x: Lazy, mask: Lazy, neutral: Any) -> Lazy:
+    if mask.dtype != BOOL:
+        raise UnsupportedTypeError(f"where= must be a mask, not an array of {mask.dtype}")
+    mask = structure.broadcast_to(mask, x.shape)
+    if x.is_sparse and not mask.is_sparse and same_value(x.fill, neutral):
+        return filtered(x, Everywhere(mask), x.fill)  # Only the entries need be looked at.
+    return where(mask, x, Constant(neutral))
+
+
+def mean(
+    x: Lazy, axis: Axes, dtype: ElementLike | None, keepdims: bool, mask: Lazy | None = None
+) -> Lazy:
     element = as_element(inexact_type(x.dtype) if dtype is None else dtype)
-    count = math.prod(x.shape[a] for a in axes_of(axis, x.ndim))
-    total = reduce(np.add, x, axis, compute_type(element), keepdims)
-    return cast(
-        apply(np.divide, total, Constant(np.float64(count), weak=float)), numpy_type(element)
-    )
+    total = reduce(np.add, x, axis, compute_type(element), keepdims, None, mask)
+    count: Lazy = moments.number(math.prod(x.shape[a] for a in axes_of(axis, x.ndim)))
+    if mask is not None:
+        count = reduce(np.add, structure.broadcast_to(mask, x.shape), axis, FLOAT64, keepdims)
+    return cast(moments.quotient(total, count), numpy_type(element))
 
 
 def position(ufunc: np.ufunc, x: Lazy, axis: int | None, keepdims: bool) -> Lazy:

@@ -134,6 +134,6 @@ def assign(out: Any, result: Tensor, casting: Any) -> Any:
         typed = Tensor(elementwise.cast(lazy_of(result), out.dtype))
         out._become(typed)
     else:
-        typed = result.astype(out.element_type).asformat(out.format)
+        typed = result._recoded(out.element_type).asformat(out.format)
         out._become(typed)
     return out

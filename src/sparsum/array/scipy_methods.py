@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from sparsum.array.data import Values
 from sparsum.errors import AttributeMissingError, ShapeError
+from sparsum.formats.format import Format
 from sparsum.scalar.dtypes import Array
-
-_WRITERS = (np.copyto, np.put, np.putmask, np.place)
 
 
 def _converter(format: str) -> Any:
@@ -28,69 +27,6 @@ def _ufunc(ufunc: np.ufunc) -> Any:
 
     method.__doc__ = f"As `numpy.{ufunc.__name__}`."
     return method
-
-
-class Values(np.ndarray[Any, Any]):
-    """What `Tensor.data` gives: a copy of the values, whose changes become the tensor's.
-
-    Tensors may share values, so no array can be let write to them. This one and its slices are
-    read-only, but for the ways of writing that are below, after which the tensor takes a copy.
-    """
-
-    owner: Any = None
-    whole: Values | None = None  # What this is a slice of.
-
-    def _change(self, change: Callable[[Array], Any]) -> None:
-        whole = self if self.whole is None else self.whole
-        tensor = whole.owner and whole.owner()
-        if tensor is None or tensor.data is not whole:
-            change(self.view(np.ndarray))  # An old copy is only read-only.
-            return
-        whole.flags.writeable = self.flags.writeable = True
-        try:
-            change(self.view(np.ndarray))
-        finally:
-            whole.flags.writeable = self.flags.writeable = False
-        tensor.data = whole
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._change(lambda array: array.__setitem__(key, value))
-
-    def __getitem__(self, key: Any) -> Any:
-        if type(key) is not slice or self.flags.writeable:
-            return self.view(np.ndarray)[key]
-        part = super().__getitem__(key).view(Values)
-        part.whole = self if self.whole is None else self.whole
-        return part
-
-    def fill(self, value: Any) -> None:
-        self[...] = value
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        writes = function in _WRITERS or (
-            function is np.nan_to_num and not options.get("copy", (*args, True)[1])
-        )
-        if not (writes and args and args[0] is self):
-            return super().__array_function__(function, types, args, options)
-        rest = [np.asarray(arg) if isinstance(arg, Values) else arg for arg in args[1:]]
-        self._change(lambda array: function(array, *rest, **options))
-        return self if function is np.nan_to_num else None
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
-        def plain(items: Any) -> tuple[Any, ...]:
-            return tuple(i.view(np.ndarray) if isinstance(i, Values) else i for i in items)
-
-        def call(_: Any = None) -> Any:
-            own = options | {"out": plain(outs)} if outs else options
-            return getattr(ufunc, method)(*plain(args), **own)
-
-        outs = options.get("out", ())
-        if method == "at" and args[0] is self:
-            return self._change(call)
-        if len(outs) == 1 and isinstance(outs[0], Values):
-            outs[0]._change(call)
-            return outs[0]
-        return call()
 
 
 class ScipyMethods:
@@ -110,6 +46,7 @@ class ScipyMethods:
 
     def tobsr(self: Any, blocksize: tuple[int, int] | None = None, copy: bool = False) -> Any:
         """The tensor as BSR."""
+        blocksize = blocksize or getattr(self, "blocksize", None)
         return self.asformat("bsr({},{})".format(*blocksize or (1, 1)))
 
     def toarray(self: Any, order: Any = None, out: Array | None = None) -> Array:
@@ -197,9 +134,12 @@ class ScipyMethods:
         return self.copy()
 
     def _buffer(self: Any, name: str, attribute: str, *formats: str) -> Array:
-        is_list = self.ndim == 1 and self.format == "csf"  # A row, which SciPy gives as COO.
-        if ("coo" if is_list else (self.format.name or "")[:3]) not in formats:
-            raise AttributeMissingError(f"{self.format} has no {attribute}: call to{formats[0]}()")
+        own = self.format
+        # SciPy gives a row as COO, and the transpose of COO too.
+        is_list = self.ndim == 1 and own == "csf"
+        is_list |= own.is_permutation and own == Format("coo", order=own.order)
+        if ("coo" if is_list else (own.name or "")[:3]) not in formats:
+            raise AttributeMissingError(f"{own} has no {attribute}: call to{formats[0]}()")
         buffer: Array = self.to_device("cpu").buffers[name]
         return buffer
 
@@ -227,7 +167,8 @@ class ScipyMethods:
     @property
     def coords(self: Any) -> tuple[Array, ...]:
         """The coordinates of COO, by dimension."""
-        return tuple(self._buffer(f"coordinates{n}", "coords", "coo") for n in range(self.ndim))
+        rows = [self._buffer(f"coordinates{n}", "coords", "coo") for n in range(self.ndim)]
+        return tuple(rows[level] for level in np.argsort(self.format.order))
 
     @property
     def row(self) -> Array:

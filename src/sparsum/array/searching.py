@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparsum.array.elementwise import on_values
-from sparsum.array.manipulation import flat
+from sparsum.array.manipulation import flat, flat_unless
 from sparsum.array.methods import implements
-from sparsum.array.numpy_like import axis_of
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver
 from sparsum.array.tensor import Result, Tensor, lazy_of
@@ -72,10 +71,6 @@ def flatnonzero(x: Any, /) -> Result:
     return _dense(searching.nonzero(flat(lazy_of(x)))[0].astype(INT64), x)
 
 
-def _along(x: Lazy, axis: int | None) -> tuple[Lazy, int]:
-    return (flat(x), 0) if axis is None else (x, axis_of(axis, x.ndim))
-
-
 @implements()
 @replayed
 def sort(
@@ -88,7 +83,7 @@ def sort(
     stable: bool | None = True,
 ) -> Result:
     """As `numpy.sort`. A sparse tensor stays sparse."""
-    return compute(lambda x: searching.sort(*_along(x, axis), descending), [x])
+    return compute(lambda x: searching.sort(*flat_unless(x, axis), descending), [x])
 
 
 @implements()
@@ -102,7 +97,7 @@ def argsort(
     stable: bool | None = True,
 ) -> Result:
     """As `numpy.argsort`, and always stable. A permutation is dense."""
-    lazy, own = _along(lazy_of(x), axis)
+    lazy, own = flat_unless(lazy_of(x), axis)
     memory.ensure_room(lazy.size * (8 + lazy.dtype.itemsize), "argsort")
     array = lazy.evaluated().to_numpy()
     if not descending:

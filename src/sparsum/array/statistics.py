@@ -24,6 +24,24 @@ from sparsum.runtime import memory
 from sparsum.scalar.dtypes import BOOL, DType
 
 
+def reduced(
+    ufunc: np.ufunc,
+    x: Any,
+    axis: Axes = 0,
+    dtype: ElementLike | None = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Result:
+    """As `ufunc.reduce`."""
+
+    def build(x: Lazy, *mask: Lazy) -> Lazy:
+        return numpy_like.reduce(ufunc, x, axis, dtype, keepdims, initial, *mask)
+
+    return compute(build, [x] if where is True else [x, where], out)
+
+
 @implements()
 def sum(
     x: Any,
@@ -33,15 +51,15 @@ def sum(
     out: Any = None,
     keepdims: bool = False,
     initial: Any = None,
+    where: Any = True,
 ) -> Result:
     """As `numpy.sum`."""
     element = None if dtype is None else as_element(dtype)
     if element is None and isinstance(out, Tensor | np.ndarray):
         element = as_element(np.promote_types(out.dtype, lazy_of(x).dtype))
-    if initial is not None or not are_plain([x]) or _is_splat(content := data_of(x)):
-        return compute(
-            lambda x: numpy_like.reduce(np.add, x, axis, element, keepdims, initial), [x], out
-        )
+    is_usual = initial is None and where is True and are_plain([x])
+    if not is_usual or _is_splat(content := data_of(x)):
+        return reduced(np.add, x, axis, element, out, keepdims, initial, where)
     is_whole = axis is None and not keepdims and content.dtype.char in "dD"
     if is_whole and isinstance(content, Storage) and not is_on_gpu(content):
         content = entries.values_of(content)  # Where they are does not matter.
@@ -65,11 +83,10 @@ def prod(
     out: Any = None,
     keepdims: bool = False,
     initial: Any = None,
+    where: Any = True,
 ) -> Result:
     """As `numpy.prod`."""
-    return compute(
-        lambda x: numpy_like.reduce(np.multiply, x, axis, dtype, keepdims, initial), [x], out
-    )
+    return reduced(np.multiply, x, axis, dtype, out, keepdims, initial, where)
 
 
 @implements()
@@ -81,18 +98,28 @@ def mean(
     dtype: ElementLike | None = None,
     out: Any = None,
     keepdims: bool = False,
+    *,
+    where: Any = True,
 ) -> Result:
     """As `numpy.mean`."""
-    return compute(lambda x: numpy_like.mean(x, axis, dtype, keepdims), [x], out)
+
+    def build(x: Lazy, *mask: Lazy) -> Lazy:
+        return numpy_like.mean(x, axis, dtype, keepdims, *mask)
+
+    return compute(build, [x] if where is True else [x, where], out)
 
 
 def _reduction(name: str, ufunc: np.ufunc) -> Callable[..., Result]:
     def function(
-        x: Any, /, axis: Axes = None, out: Any = None, keepdims: bool = False, initial: Any = None
+        x: Any,
+        /,
+        axis: Axes = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Result:
-        return compute(
-            lambda x: numpy_like.reduce(ufunc, x, axis, None, keepdims, initial), [x], out
-        )
+        return reduced(ufunc, x, axis, None, out, keepdims, initial, where)
 
     return as_numpy(name, replayed(function))
 

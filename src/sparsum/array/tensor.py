@@ -48,7 +48,7 @@ from sparsum.lazy import elementwise, structure, tape
 from sparsum.lazy.base import Constant, Lazy, Leaf, as_constant, elements_of, positive_zero
 from sparsum.lazy.implicit import Implicit
 from sparsum.runtime import memory
-from sparsum.scalar.dtypes import Array, DType
+from sparsum.scalar.dtypes import FLOAT64, Array, DType
 
 # A Tensor, except that a dense result is NumPy's own if any operand was.
 Result: TypeAlias = Any
@@ -172,11 +172,18 @@ class Tensor(Methods):
         element = as_element(dtype)
         if casting != "unsafe" and not np.can_cast(self.dtype, numpy_type(element), casting):
             raise UnsupportedTypeError(f"{self.dtype} cannot be cast to {element} as {casting!r}")
-        if not copy and not self.is_traced and values.same_element(self.element_type, element):
+        own = as_element(self.dtype) if self.is_traced else self.element_type
+        if values.same_element(own, element) and not copy:
             return self
+        made = self._recoded(element)
+        return made._detached() if made._data is self._data else made
+
+    def _detached(self) -> Tensor:
+        """Tensors may share buffers, but an array may be one that its owner goes on to change."""
+        return self.copy() if type(self._data) is ndarray else self
+
+    def _recoded(self, element: Element) -> Tensor:
         if self.is_traced:
-            if not copy and values.same_element(as_element(self.dtype), element):
-                return self
             return Tensor(elementwise.cast(lazy_of(self), numpy_type(element)))
         if isinstance(self._data, Implicit) and isinstance(element, np.dtype):
             return Tensor(Implicit(elementwise.cast(self._data.value, element)))
@@ -426,10 +433,8 @@ def lazy_of(obj: Any) -> Lazy:
     if isinstance(obj, Tensor) and isinstance(obj._data, _UNEVALUATED):
         return expression_of(obj) if obj.ndim else as_constant(expression_of(obj))
     if type(obj) in (int, float, complex):
-        return Constant(
-            np.float64(obj) if type(obj) is int and abs(obj) >= 2**63 else np.asarray(obj)[()],
-            weak=type(obj),
-        )
+        fits = type(obj) is not int or -(2**63) <= obj < 2**64
+        return Constant(importing.dense_array(obj, None if fits else FLOAT64)[()], weak=type(obj))
     if scipy_arrays.is_scipy(obj):
         # An expression may end up as the operand itself, so it is copied.
         return Leaf(scipy_arrays.from_scipy(obj, None, None, copy=True))

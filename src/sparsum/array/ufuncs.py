@@ -14,6 +14,7 @@ from sparsum.array.methods import implements
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute, deliver, lazies_of, settle
 from sparsum.array.shorthands import SHORTHANDS
+from sparsum.array.statistics import reduced
 from sparsum.array.tensor import Result, Tensor, are_plain, data_of, expression_of
 from sparsum.eager import (
     arithmetic,
@@ -27,9 +28,7 @@ from sparsum.eager import (
 )
 from sparsum.eager.operands import is_sparse
 from sparsum.eager.operations import DENSE
-from sparsum.errors import (
-    UnsupportedTypeError,
-)
+from sparsum.errors import UnsupportedTypeError
 from sparsum.formats.storage import Storage
 from sparsum.lazy import derivable, elementwise, reductions
 from sparsum.lazy.base import Constant, Lazy
@@ -74,16 +73,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         return matmul(inputs[0], inputs[1], out)
     if method == "__call__" and ufunc is np.vecdot and options.keys() <= {"axis"}:
         return Tensor.functions[ufunc](*inputs, **options)
-    if (
-        method == "reduce"
-        and ufunc in numpy_like.REDUCING
-        and given <= {"axis", "dtype", "keepdims", "initial"}
-    ):
-        axis, dtype = options.get("axis", 0), options.get("dtype")
-        keepdims, initial = options.get("keepdims", False), options.get("initial")
-        return compute(
-            lambda x: numpy_like.reduce(ufunc, x, axis, dtype, keepdims, initial), inputs, out
-        )
+    if method == "reduce" and ufunc in numpy_like.REDUCING:
+        return reduced(ufunc, *inputs, out=out, **{name: options[name] for name in given})
     return _on_arrays(getattr(ufunc, method), inputs, options)
 
 
@@ -215,7 +206,8 @@ def _call(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Result:
 @partial(replayed, arrays=True)
 def _applied(ufunc: np.ufunc, out: Any, *operands: Any) -> Result:
     lazies = lazies_of(operands, elementwise=True)
-    result = elementwise.apply(ufunc, *lazies)
+    with numpy_like.own_errors():
+        result = elementwise.apply(ufunc, *lazies)
     # Sparse plus a broadcast array is a Tensor, so that it need not stay dense.
     stretched = result.has_sparse and any(
         not a.is_sparse and a.shape != result.shape for a in lazies
@@ -244,6 +236,8 @@ def _on_values(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | None:
             )
         except (TypeError, OverflowError):
             return None
+    if made.dtype.kind == "O":
+        return None
     return Tensor(values.stored_once(data.with_values(made, made.dtype)), DENSE, fill)
 
 

@@ -50,6 +50,8 @@ def dense_array(obj: Any, element: Element | None = None) -> Array:
         raise ScalarOverflowError(str(error)) from None
     except ValueError as error:
         raise ArgumentError(str(error)) from None
+    except TypeError as error:
+        raise UnsupportedTypeError(str(error)) from None
 
 
 def integers(obj: Any, name: str) -> Array:

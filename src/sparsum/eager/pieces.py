@@ -24,7 +24,8 @@ def for_each(work: Callable[[slice], object], count: int) -> None:
     starts = range(0, count, LENGTH)
     workers = min(threads.get_num_threads(), len(starts) // _FOR_A_THREAD)
     # Other callers, such as Dask's threads, each have a core already.
-    workers = workers if threading.current_thread() is threading.main_thread() else 1
+    main = threading.main_thread()  # Once it has ended, as in `atexit`, no helper can start.
+    workers = workers if threading.current_thread() is main and main.is_alive() else 1
     waiting = iter(starts)  # The GIL gives each to one thread, and none waits for a late starter.
 
     def share() -> None:

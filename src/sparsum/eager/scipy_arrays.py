@@ -132,8 +132,8 @@ def to_scipy(content: Content, copy: bool = True) -> Any:
         positions, coordinates, plain = compressed_arrays(data)
         arrays = given(plain, data.dtype), given(coordinates), given(positions)
         matrix = getattr(sparse, f"{name}_array")(arrays, shape=shape)
-    elif format.name == "dia" and np.count_nonzero(data.values) == np.count_nonzero(data.arrays[2]):
-        # With a stored zero, which SciPy's DIA would take for absent, it goes as COO.
+    elif format.name == "dia" and np.array_equal(data.values != 0, data.arrays[2]):
+        # SciPy's DIA would take a stored zero for absent, and what lies in a hole for an entry.
         offsets = data.arrays[1].astype(INT64) - (shape[0] - 1)
         diagonals = given(data.values, data.dtype).reshape(len(offsets), shape[1])
         return sparse.dia_array((diagonals, offsets), shape=shape)

@@ -20,11 +20,27 @@ def attributes_of(module: str, iterative: Container[str] = ()) -> Callable[[str]
         if name.startswith("__") and name != "__all__":
             raise AttributeError(name)
         found = getattr(import_module(module), name)
-        is_function = callable(found) and not isinstance(found, type)
-        converts = is_function or name.endswith(("_array", "_matrix"))
-        return _converting(found, name in iterative) if converts else found
+        if not isinstance(found, type):
+            return _converting(found, name in iterative) if callable(found) else found
+        is_array = name.endswith(("array", "_matrix"))
+        return _StandIn(name, (), {"original": found}) if is_array else found
 
     return attribute
+
+
+class _StandIn(type):
+    """One of SciPy's classes, to be called or to be asked of by `isinstance`."""
+
+    original: type
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        return _converting(cls.original, False)(*args, **options)
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        if not isinstance(x, Tensor):
+            return isinstance(x, cls.original)
+        own = f"{(x.format.name or '')[:3]}_array"
+        return not x.format.is_dense and cls.__name__ in ("sparray", own)
 
 
 def _converting(function: Callable[..., Any], is_iterative: bool) -> Callable[..., Any]:

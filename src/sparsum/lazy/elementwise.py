@@ -346,7 +346,7 @@ def apply(ufunc: np.ufunc, *args: Lazy) -> Lazy:
         *taken, dtype = ufunc.resolve_dtypes(
             (*(getattr(a, "weak", None) or a.dtype for a in args), None)
         )
-        typed = list(map(cast, args, taken))
+        element, typed = as_element(dtype), list(map(cast, args, taken))
     except ScalarOverflowError:
         if dtype != BOOL:
             raise
@@ -359,7 +359,7 @@ def apply(ufunc: np.ufunc, *args: Lazy) -> Lazy:
     absorbed = {n: ufuncs.absorbed(ufunc, n, a.fill) for n, a in enumerate(typed) if a.is_sparse}
     absorbing = {number: value for number, value in absorbed.items() if value is not None}
     op = ufuncs.native(ufunc, [compute_type(as_element(own)) for own in taken])
-    return made(ufunc, op, typed, numpy_type(as_element(dtype)), absorbing)
+    return made(ufunc, op, typed, numpy_type(element), absorbing)
 
 
 @derivable.step

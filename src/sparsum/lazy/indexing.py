@@ -266,7 +266,9 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
     """`x` after `x[given] = value`."""
     value = cast(value, x.dtype)
     if _is_whole_mask(given, x) and not value.ndim and given.is_sparse == x.is_sparse:
-        return where(given, value, x)
+        # A stored False must not give `x` an entry.
+        is_listed = given.is_sparse and not given.fill
+        return where(structure.without(given, given.fill) if is_listed else given, value, x)
     key = parse(given, x.shape)
     shape = key.shape(key.block)
     if value.ndim > len(shape) and math.prod(value.shape[: value.ndim - len(shape)]) == 1:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparsum.eager import conversions, entries, operations, rows
-from sparsum.eager.operands import Content
+from sparsum.eager.operands import Content, element_of
 from sparsum.errors import ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
@@ -74,17 +74,26 @@ def placed(
 
 
 def _placed(*parts: Content, corners: Sequence[Sequence[int]], shape: Shape, model: int) -> Content:
-    like, axis = parts[model], rows.outer_axis(parts[model])
-    if axis is None:
+    like, count = parts[model], sum(map(conversions.count_entries, parts))
+    format = operations.format_like(like, shape, count)
+    # Lists that share rows are merged as CSR sooner than they could be sorted.
+    shares_rows = format == "coo" and len(shape) == 2 and any(left for _, left in corners)
+    by_rows = operations.default_format(shape, count) if shares_rows else format
+    has_runs = by_rows == "csr" or by_rows == "csc"
+    if not has_runs or not all(isinstance(element_of(part), np.dtype) for part in parts):
         return entries.placed(parts, corners, shape, like)
-    assert isinstance(like, Storage)
-    count = sum(map(conversions.count_entries, parts))
-    if operations.format_like(like, shape, count) is not like.type.format:
-        return entries.placed(parts, corners, shape, like)
-    alike: list[Any] = [conversions.convert(part, like.type.format, like.dtype) for part in parts]
-    if axis:
+    alike = [_with_all_entries(part, by_rows) for part in parts]
+    if by_rows == "csc":
         return rows.placed([p.T for p in alike], [c[::-1] for c in corners], shape[::-1]).T
-    return rows.placed(alike, corners, shape)
+    return _with_all_entries(rows.placed(alike, corners, shape), format)
+
+
+def _with_all_entries(part: Content, format: Format) -> Storage:
+    """A conversion would drop the zeros of a block, though they may not be the fill."""
+    if not (isinstance(part, Storage) and part.type.format == format):
+        part = conversions.with_every_entry(part, format.for_rank(2))
+    assert isinstance(part, Storage)
+    return part
 
 
 def _promoted(parts: Sequence[Lazy]) -> list[Lazy]:
