@@ -32,22 +32,19 @@ from sparsum.array.covariance import corrcoef, cov
 from sparsum.array.creation import (
     block,
     block_diag,
-    diag,
-    diags,
     empty,
     empty_like,
-    eye,
     from_dlpack,
     full_like,
     linspace,
     meshgrid,
     ones,
     ones_like,
-    random,
     zeros,
     zeros_like,
 )
 from sparsum.array.custom import operator
+from sparsum.array.diagonals import diag, diags, eye
 from sparsum.array.elementwise import (
     allclose,
     angle,
@@ -107,6 +104,7 @@ from sparsum.array.manipulation import (
     unstack,
     vstack,
 )
+from sparsum.array.sampling import random
 from sparsum.array.searching import (
     argsort,
     argwhere,
