@@ -145,6 +145,11 @@ def test_joining_keeps_the_zeros_of_blocks(first, format):
         assert joined.format == first
 
 
+def test_the_buffers_of_repeated_blocks_keep_their_zeros():
+    A = ss.broadcast_to(ss.asarray(M, format="bsr(2,2)", fill_value=3), (2, 4, 4))
+    assert_same(ss.from_buffers(A.format, A.shape, A.buffers, fill_value=3), [M, M])
+
+
 def test_variance_is_stable_and_fuses():
     A = ss.asarray(M, format="csr")
     np.testing.assert_allclose(ss.var(A + 1e9, axis=1), M.var(1), 1e-9)

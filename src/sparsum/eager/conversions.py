@@ -35,7 +35,9 @@ def convert(content: Content, format: Format, element: Element) -> Result:
     elif format == format_of(content) or (format.is_dense and not is_sparse(content)):
         return values.recode(content, element)
     base = base_of(content)
-    drop_zeros = not format.is_dense and (not isinstance(base, Storage) or base.type.format.pads)
+    # To write a broadcast tensor out in its own format must leave its entries as they are.
+    changes = not format.is_dense and format != format_of(content)
+    drop_zeros = changes and (not isinstance(base, Storage) or base.type.format.pads)
     if drop_zeros and values.holds_zero(element):
         content = astype(content, element)  # What the cast turns into zero is dropped too.
     copied = dispatch.run(operations.copy, [content], format, drop_zeros)
