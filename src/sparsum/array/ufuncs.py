@@ -74,7 +74,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
     if method == "__call__" and ufunc is np.vecdot and options.keys() <= {"axis"}:
         return Tensor.functions[ufunc](*inputs, **options)
     if method == "reduce" and ufunc in numpy_like.REDUCING:
-        return reduced(ufunc, *inputs, out=out, **{name: options[name] for name in given})
+        return reduced(ufunc, inputs[0], out=out, **{name: options[name] for name in given})
     return _on_arrays(getattr(ufunc, method), inputs, options)
 
 
