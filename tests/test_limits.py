@@ -36,7 +36,8 @@ def chain(count):
         (lambda n: ss.kernel("a = " + "b" * n), 20_000),
         (lambda n: ss.kernel(chain(n)), 64),
         (lambda n: ss.kernel("a(i) = b(i)", schedule=["reorder(i)"] * n), 64),
-        (lambda n: ss.kernel("a(i) = b(i)", schedule=f"unroll(i,{n})"), 64),
+        (lambda n: ss.kernel("a(i) = b(i)", schedule=f"unroll(i,{n})"), 256),
+        (lambda n: ss.kernel("a(i) = b(i,j)", schedule=f"unroll(i,16), unroll(j,{n})"), 16),
         (ss.set_num_threads, 256),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ _USAGE = {
     "vectorize": "vectorize(i)",
 }
 _MOST_COMMANDS = 64
+_MOST_COPIES = 256  # LLVM takes seconds over thousands, and Ctrl-C has to wait for it.
 _GPU_UNITS = ("GPUBlock", "GPUWarp", "GPUThread")
 _RACES = ("NoRaces", "IgnoreRaces", "Atomics", "Temporary", "ParallelReduction")
 
@@ -271,11 +273,12 @@ class _Scheduler:
         return [loop for loop in loops if isinstance(loop, Digit) and loop.of == index]
 
     def unroll(self, command: Command) -> None:
-        if command.number(1) > 64:
-            command.refuse("a loop is unrolled at most 64 times")
-        self.set(
-            unrolled=(*self.schedule.unrolled, (self.find(command).loops[-1], command.number(1)))
-        )
+        unrolled = dict(self.schedule.unrolled) | {self.find(command).loops[-1]: command.number(1)}
+        if math.prod(unrolled.values()) > _MOST_COPIES:
+            command.refuse(
+                f"unrolled loops make at most {_MOST_COPIES} copies of their body in all"
+            )
+        self.set(unrolled=tuple(unrolled.items()))
 
     def parallelize(self, command: Command) -> None:
         _, unit, races = command.args
