@@ -165,6 +165,19 @@ def test_jit_replays_rearrangements_on_new_data():
         assert_same(joined(ss.asarray(array, format="csr")), expected)
 
 
+def test_a_replay_may_meet_too_few_entries_for_csr():
+    def changed(A):
+        column = A.prune().reshape(-1, 1)
+        column[1, 0] = 5
+        return ss.repeat(column, 2, 1)
+
+    A = ss.asarray(np.arange(1.0, 200_001).reshape(200, -1), format="csr")
+    jitted = ss.jit(changed)
+    for limit in (1e6, 1e6, 1e6, 3):
+        A.data = np.where(A.data < limit, A.data, 0)
+        assert np.array_equal(jitted(A), changed(A))
+
+
 def test_huge_shapes_cost_only_their_entries():
     n = 2**30
     A = ss.from_coords([[5, n - 1], [7, n - 1]], [1.0, -2.0], (n, n))
@@ -318,6 +331,7 @@ def test_long_arrays_are_shared_out_in_pieces(format, monkeypatch):
     monkeypatch.setattr(ufuncs, "_SMALL", 0)
     A = ss.random((12, 10), 0.6, rng=0, format=format) * (1 + 2j)
     calls = [np.sin, np.real, np.sum, np.nonzero, np.argwhere, lambda x: x.copy()]
+    calls += [lambda x: np.repeat(x, 3, 1), lambda x: np.repeat(x.T, 2, 0)]
     calls += [lambda x: np.ceil(x.real), lambda x: np.ceil(1.1 * x.real)]
     calls += [lambda x: x.reshape(5, 4, 6), lambda x: np.hypot(x.imag, 2), np.log]
     with threads.forced(3), np.errstate(divide="ignore"):

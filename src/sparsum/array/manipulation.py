@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from sparsum.array.numpy_like import Axes, axes_of, axis_of, own_errors, whole_n
 from sparsum.array.repeats import replayed
 from sparsum.array.results import compute
 from sparsum.array.tensor import Result, Tensor, as_fill, lazy_of
-from sparsum.eager import importing, subscripts
+from sparsum.eager import importing, rows, subscripts
 from sparsum.errors import ArgumentError, ShapeError
 from sparsum.formats.format import FormatLike
 from sparsum.lazy import derivable, indexing, joining, structure
@@ -283,6 +284,9 @@ def _repeated(x: Lazy, axis: int, times: int, each: bool) -> Lazy:
     if x.is_sparse and each and indexing.has_rows_along(x, axis):
         memory.ensure_room(8 * shape[axis], "a repetition")
         return indexing.take(x, axis, np.arange(size).repeat(times))
+    is_few = x.is_sparse and 0 < times <= _FEW_COPIES and not x.on_gpu
+    if is_few and x.ndim == 2 and indexing.has_rows_along(x, 1 - axis):
+        return structure.on_rows(partial(rows.repeated, axis=axis, times=times), x)
     spread = (*before, *((size, times) if each else (times, size)), *after)
     return joining.reshape(structure.broadcast_to(with_new_axes(x, [axis + each]), spread), shape)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsum.compiler import executable
-from sparsum.eager import values
+from sparsum.eager import pieces, values
 from sparsum.eager.operands import Content
 from sparsum.formats.format import Format, as_format
 from sparsum.formats.storage import Storage, pack
@@ -164,6 +164,24 @@ def renumbered(source: Storage, axis: int, numbers: Array, size: int) -> Storage
         return renumbered(source.T, 1, numbers, size).T
     positions, columns = source.arrays
     return matrix(positions, numbers.astype(index_type(size)).take(columns), source.values, size)
+
+
+def repeated(source: Storage, axis: int, times: int) -> Storage:
+    """Along the inner `axis`, each entry a few times in a row."""
+    if not axis:
+        return repeated(source.T, 1, times).T
+    (positions, columns), width = source.arrays, source.shape[1] * times
+    count, dtypes = len(columns) * times, (index_type(width), source.dtype)
+    new = [memory.buffer(count, dtype, False, "a repetition", "entries") for dtype in dtypes]
+
+    def spread(piece: slice) -> None:
+        firsts = np.multiply(columns[piece], times, dtype=dtypes[0])
+        for n in range(times):
+            np.add(firsts, n, out=new[0][n::times][piece])
+            new[1][n::times][piece] = source.values[piece]
+
+    pieces.for_each(spread, len(columns))
+    return matrix(np.multiply(positions, times, dtype=index_type(count)), new[0], new[1], width)
 
 
 def _copy_runs(

@@ -22,7 +22,7 @@ from sparsum.lazy.base import SMALL, Constant, Kernel, Lazy, Leaf, Shape, same_v
 from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, is_pointwise, where
 from sparsum.lazy.joining import concatenate, reshape
 from sparsum.lazy.searching import entries_of, nonzero
-from sparsum.lazy.structure import applied, in_numpy, moved, sliced
+from sparsum.lazy.structure import applied, in_numpy, moved, on_rows, sliced
 from sparsum.scalar.dtypes import BOOL, INT64, Array
 from sparsum.scalar.operators import FIRST
 
@@ -204,7 +204,7 @@ def take(x: Lazy, axis: int, indices: Array) -> Lazy:
         size = math.prod(x.shape[:axis]) * len(indices) * math.prod(x.shape[axis + 1 :])
         return in_numpy(lambda array: array.take(indices, axis), size, x)
     if has_rows_along(x, axis):
-        return applied(partial(rows.take, axis=axis, picked=indices), x)
+        return on_rows(partial(rows.take, axis=axis, picked=indices), x)
     in_order = x.ndim == 2 and len(indices) * 16 > x.shape[axis] and (np.diff(indices) > 0).all()
     if not (in_order and has_rows_along(x, 1 - axis)):
         return _gathered(x, [axis], [indices], axis)
@@ -284,7 +284,7 @@ def assigned(x: Lazy, given: Any, value: Lazy) -> Lazy:
     if axis is not None and not shape and isinstance(value, Constant) and _is_plain(x):
         point = [item for item in key.items if isinstance(item, int)]
         stored = np.array([] if same_value(value.value, x.fill) else [value.value], x.dtype)
-        return applied(partial(rows.with_element, axis=axis, point=point, new=stored), x)
+        return on_rows(partial(rows.with_element, axis=axis, point=point, new=stored), x)
     flat = reshape(value, key.shape((math.prod(key.block),)))
     listed = entries_of(structure.with_fill_of(flat, x.fill))
     new = _scattered(x, key, listed)

@@ -85,21 +85,11 @@ class Strided(Lazy):
             format
             or self.on_gpu
             or not is_stored
-            or rows.outer_axis(content := arg.evaluated().content) != axis
+            or rows.outer_axis(arg.evaluated().content) != axis
         ):
             return super().compute(format)
         picked = range(start, start + step * self.shape[axis], step)
-        own, element = conversions.format_of(content), element_of(content)
-        # On a replay, an earlier step may have found too few entries for this format.
-        return tape.call(
-            lambda given: rows.take(_stored_as(given, own, element), axis, picked), content
-        )
-
-
-def _stored_as(content: Content, format: Format, element: Element) -> Storage:
-    converted = conversions.convert(content, format, element)
-    assert isinstance(converted, Storage)
-    return converted
+        return on_rows(partial(rows.take, axis=axis, picked=picked), arg).evaluated().content
 
 
 @derivable.step
@@ -190,6 +180,19 @@ def moved(arg: Lazy, sources: Sequence[int], targets: Sequence[int]) -> Lazy:
 def applied(function: Callable[..., Content], *args: Lazy) -> Lazy:
     """A function of whole tensors, which no kernel can fuse with. It keeps the first one's fill."""
     return Leaf(tape.call(function, *(arg.evaluated().content for arg in args)), args[0].fill or 0)
+
+
+def on_rows(function: Callable[[Storage], Content], arg: Lazy) -> Lazy:
+    """A function of CSR or CSC. On a replay, an earlier step may have found too few entries for
+    that format, and chosen another."""
+    own = conversions.format_of(arg.evaluated().content)
+
+    def call(given: Content) -> Content:
+        stored = conversions.convert(given, own, given.dtype)
+        assert isinstance(stored, Storage)
+        return function(stored)
+
+    return applied(call, arg)
 
 
 def in_numpy(function: Callable[..., Any], size: int, *args: Lazy) -> Lazy:
