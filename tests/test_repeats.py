@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sparsum as ss
-from sparsum.lazy import base
+from sparsum.lazy import kernel
 
 CALLS = [
     lambda A, x: A.max(1),
@@ -53,7 +53,7 @@ def test_each_call_sees_its_own_operands(call, fill):
 def test_a_repeat_builds_no_kernel(call, monkeypatch):
     A, x = next(examples(0))
     expected, _ = call(A, x), call(A, x)
-    monkeypatch.setattr(base.Kernel, "run", None)
+    monkeypatch.setattr(kernel.Kernel, "run", None)
     assert np.array_equal(call(A, x).to_numpy(), expected.to_numpy())
 
 

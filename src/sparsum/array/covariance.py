@@ -10,9 +10,10 @@ from sparsum.array.tensor import Result
 from sparsum.eager import subscripts
 from sparsum.errors import ShapeError
 from sparsum.lazy import joining, moments, structure
-from sparsum.lazy.base import Lazy, computed, view
+from sparsum.lazy.base import Lazy, computed
 from sparsum.lazy.elementwise import apply
 from sparsum.lazy.reductions import contract
+from sparsum.lazy.views import view
 
 
 @implements()

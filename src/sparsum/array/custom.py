@@ -16,7 +16,7 @@ from sparsum.array.results import compute
 from sparsum.array.tensor import Result
 from sparsum.array.tracing import traced
 from sparsum.errors import ArgumentError, TracingError, UnsupportedTypeError
-from sparsum.lazy import elementwise, reductions
+from sparsum.lazy import elementwise, patterns, reductions
 from sparsum.lazy.base import Constant, Lazy, same_value
 from sparsum.lazy.stored import Stored
 from sparsum.scalar.dtypes import DType
@@ -102,7 +102,7 @@ class Function:
         # A kernel keeps the running value and the elements in one type, which must hold both.
         both = elementwise.cast(x, np.result_type(dtype, x.dtype, start))
         op = self._in_order(both.computes_in.type(start).item(), dtype, x.computes_in)
-        return elementwise.cast(Stored(op, elementwise.Everywhere(both), axes), dtype)
+        return elementwise.cast(Stored(op, patterns.Everywhere(both), axes), dtype)
 
     def _in_order_op(self, start: Any, running: DType, element: DType) -> Operator:
         step = traced(lambda out, x: self.function(out.astype(running), x.astype(element)))
@@ -110,9 +110,9 @@ class Function:
 
     def _in_any_order(self, x: Lazy, axes: tuple[int, ...]) -> Lazy:
         if not x.is_sparse or same_value(x.fill, self.op.identity):
-            return Stored(self.op, x if x.is_sparse else elementwise.Everywhere(x), axes)
+            return Stored(self.op, x if x.is_sparse else patterns.Everywhere(x), axes)
         if not self.idempotent and (self.absorbing is None or x.fill != self.absorbing):
-            return Stored(self.op, elementwise.Everywhere(x), axes)
+            return Stored(self.op, patterns.Everywhere(x), axes)
         stored = Stored(self.op, x, axes)
         return elementwise.where(
             reductions.count_absent(x, axes), self._apply(stored, Constant(x.fill)), stored

@@ -14,7 +14,7 @@ from sparsum.array.ufuncs import in_numpy
 from sparsum.eager import values
 from sparsum.elements.registry import ElementLike
 from sparsum.errors import UnsupportedTypeError
-from sparsum.lazy import elementwise, selecting, structure
+from sparsum.lazy import patterns, selecting, structure
 from sparsum.lazy.base import Lazy
 from sparsum.lazy.elementwise import apply
 from sparsum.scalar.dtypes import Array, DType
@@ -36,7 +36,7 @@ def pattern(x: Any, /) -> Result:
 def with_fill(x: Any, /, value: Any) -> Result:
     """The same entries, with another value everywhere else."""
     fill = as_fill(value, x.dtype)
-    return compute(lambda x: elementwise.with_fill(x, fill), [x])
+    return compute(lambda x: patterns.with_fill(x, fill), [x])
 
 
 @implements("prune")

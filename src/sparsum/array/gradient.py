@@ -13,8 +13,9 @@ from sparsum.array.numpy_like import whole_numbers
 from sparsum.array.tensor import Tensor, expression_of, lazy_of
 from sparsum.errors import ArgumentError, ShapeError, UnsupportedTypeError
 from sparsum.lazy import derivable
-from sparsum.lazy.base import Constant, Lazy, View
+from sparsum.lazy.base import Constant, Lazy
 from sparsum.lazy.gradients import gradients
+from sparsum.lazy.views import View
 
 
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:

@@ -21,10 +21,11 @@ from sparsum.eager.entries import Entries, values_of
 from sparsum.eager.operations import DENSE
 from sparsum.errors import ArgumentError, ShapeError
 from sparsum.lazy import moments, structure
-from sparsum.lazy.base import Lazy, Leaf, view
+from sparsum.lazy.base import Lazy, Leaf
 from sparsum.lazy.elementwise import apply, cast
 from sparsum.lazy.moments import number
 from sparsum.lazy.reductions import reduce
+from sparsum.lazy.views import view
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import FLOAT64
 

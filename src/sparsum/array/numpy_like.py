@@ -17,7 +17,8 @@ from sparsum.elements.registry import ElementLike, as_element
 from sparsum.errors import ArgumentError, AxisError, SparsumError, UnsupportedTypeError
 from sparsum.lazy import moments, reductions, searching, structure
 from sparsum.lazy.base import Constant, Lazy, same_value
-from sparsum.lazy.elementwise import Everywhere, apply, cast, filtered, where
+from sparsum.lazy.elementwise import apply, cast, where
+from sparsum.lazy.patterns import Everywhere, filtered
 from sparsum.scalar.dtypes import BOOL, FLOAT64, DType
 from sparsum.scalar.ufuncs import LOGICAL
 

@@ -22,8 +22,9 @@ from sparsum.errors import (
 )
 from sparsum.formats.format import Format
 from sparsum.lazy import elementwise, implicit, structure, tape
-from sparsum.lazy.base import Constant, Lazy, Leaf, View
+from sparsum.lazy.base import Constant, Lazy, Leaf
 from sparsum.lazy.stored import Stored
+from sparsum.lazy.views import View
 from sparsum.scalar.dtypes import Array
 
 

@@ -364,9 +364,8 @@ class Tensor(Methods):
         elif isinstance(data, Broadcast):
             how = "a range" if isinstance(data.base, Steps) else f"broadcast from {data.base.shape}"
         else:
-            how = f"{self.nnz} entries in {self.format}" + f", fill {self._fill}" * (
-                self._fill is not None
-            )
+            fill = "" if self._fill is None else f", fill {self._fill}"
+            how = f"{self.nnz} entries in {self.format}{fill}"
         return f"<Tensor of shape {self.shape}, {element}, {how}, {self.nbytes} bytes>"
 
     def _repr_html_(self) -> str | None:
@@ -420,13 +419,9 @@ _SCALARS = (float, complex, np.inexact)
 def expression_of(obj: Any) -> Lazy:
     """As `lazy_of`, but a traced scalar is not yet computed."""
     data = obj._data if isinstance(obj, Tensor) else None
-    return (
-        data.value
-        if isinstance(data, Implicit)
-        else data
-        if isinstance(data, Lazy)
-        else lazy_of(obj)
-    )
+    if isinstance(data, Implicit):
+        return data.value
+    return data if isinstance(data, Lazy) else lazy_of(obj)
 
 
 def lazy_of(obj: Any) -> Lazy:

@@ -15,10 +15,9 @@ import numpy as np
 
 from sparsum.eager import conversions
 from sparsum.eager.operands import Broadcast
-from sparsum.lazy.base import SMALL, Constant, Lazy, Leaf, View, view, without_axes
+from sparsum.lazy.base import SMALL, Constant, Lazy, Leaf
 from sparsum.lazy.elementwise import (
     Elementwise,
-    Pattern,
     apply,
     cast,
     factors_of,
@@ -29,8 +28,10 @@ from sparsum.lazy.elementwise import (
     sum_of,
     where,
 )
+from sparsum.lazy.patterns import Pattern
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import broadcast_to, without
+from sparsum.lazy.views import View, view, without_axes
 from sparsum.scalar.dtypes import BOOL, FLOAT64, Array
 from sparsum.scalar.operators import ADD
 

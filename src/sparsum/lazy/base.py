@@ -1,30 +1,24 @@
-"""An array expression, and the kernel that it and its neighbours are gathered into."""
+"""An array expression, and whether it joins its reader's kernel or is computed first."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from copy import copy
-from functools import partial
-from itertools import islice
-from operator import methodcaller
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from sparsum.eager import blas, conversions, devices, dispatch, operations, subscripts
-from sparsum.eager.operands import Content, base_of, broadcast, is_on_gpu, is_sparse, spread
+from sparsum.eager import conversions, dispatch, operations
+from sparsum.eager.operands import Content, base_of, broadcast, is_on_gpu, is_sparse
 from sparsum.elements.element import ElementType, compute_type
 from sparsum.elements.registry import as_element
 from sparsum.formats.format import Format
-from sparsum.formats.maps import Link
 from sparsum.formats.splat import Steps
-from sparsum.graph import nodes
-from sparsum.graph.nodes import PINNED, Access, Definition, Index, Node
+from sparsum.graph.nodes import Index, Node
 from sparsum.lazy import derivable, tape
+from sparsum.lazy.kernel import Kernel
 from sparsum.scalar.dtypes import Array, DType
-from sparsum.scalar.operators import ADD, Operator
-from sparsum.schedule.commands import Schedule
 
 Shape: TypeAlias = tuple[int, ...]
 Indices: TypeAlias = tuple[Index, ...]
@@ -255,69 +249,6 @@ class Constant(Lazy):
         return tape.constant(broadcast(scalar, self.shape) if self.shape else scalar)
 
 
-class View(Lazy):
-    """`arg` with each dimension along its item of `axes`, or at zero if that is None."""
-
-    def __init__(self, arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> None:
-        super().__init__(shape, arg.dtype, arg.fill, [arg])
-        self.axes, self.is_sparse_sum = tuple(axes), arg.is_sparse_sum and self.size == arg.size
-        self.spread = frozenset(a for d, a in enumerate(axes) if d in arg.spread and a is not None)
-
-    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
-        own = tuple(PINNED if axis is None else indices[axis] for axis in self.axes)
-        arg = self.args[0] if kernel.schedule else self.args[0].stretched(self, kernel, as_factor)
-        return arg.node(kernel, own, as_factor)
-
-    @property
-    def does_work(self) -> bool:
-        return self._leaf is None and self.args[0].does_work
-
-    @property
-    def only_converts(self) -> bool:
-        return self.does_work and self.args[0].only_converts
-
-    def is_whole_along(self, axis: int) -> bool:
-        return self.axes.count(axis) > 1
-
-    def axis_in(self, arg: Lazy, axis: int) -> int | None:
-        return self.axes.index(axis) if axis in self.axes else None
-
-    def compute(self, format: Format | None = None) -> Content:
-        """A transpose or a broadcast of a tensor needs no kernel."""
-        along = [axis for axis in self.axes if axis is not None]
-        if format is not None or len({*along}) < len(along):
-            return super().compute(format)
-        content = self.args[0].evaluated().content
-        if isinstance(content, np.ndarray) and not self.ndim:
-            return content.reshape(())
-        if len(along) == self.ndim < len(self.axes):  # It drops dimensions of one element.
-            return super().compute()
-        if len(along) == len(self.axes) == self.ndim:
-            order = tuple(along.index(axis) for axis in range(self.ndim))
-            moved: Content = tape.call(methodcaller("transpose", order), content)
-            return moved
-        return tape.call(partial(spread, shape=self.shape, axes=self.axes), content)
-
-
-@derivable.step
-def view(arg: Lazy, shape: Shape, axes: Sequence[int | None]) -> Lazy:
-    if isinstance(arg, Constant):
-        return Constant(arg.value, shape)
-    if arg.is_sparse and not shape:  # One element, which has no sparse form.
-        element = View(arg, (1,), axes)
-        return Constant(Leaf(devices.moved(Lazy.compute(element), "cpu"), arg.fill).to_numpy()[0])
-    return (
-        arg if shape == arg.shape and list(axes) == [*range(arg.ndim)] else View(arg, shape, axes)
-    )
-
-
-def without_axes(arg: Lazy, axes: Sequence[int]) -> Lazy:
-    """Those axes have one element each."""
-    kept = [axis for axis in range(arg.ndim) if axis not in axes]
-    places = [kept.index(axis) if axis in kept else None for axis in range(arg.ndim)]
-    return view(arg, tuple(arg.shape[axis] for axis in kept), places)
-
-
 @derivable.step
 def computed(value: Lazy) -> Leaf:
     """As `evaluated`, for a caller that goes on to use it only in other steps."""
@@ -336,79 +267,3 @@ def positive_zero(value: Any) -> Any:
 
 def same_value(a: Any, b: Any) -> bool:
     return bool(a == b or (a != a and b != b))
-
-
-class Kernel:
-    """Gathers the operands and indices of one kernel, which computes `result` by way of `body`."""
-
-    def __init__(
-        self,
-        result: Lazy,
-        body: Lazy,
-        dtype: DType | None = None,
-        names: Sequence[str] = (),
-        schedule: Schedule | None = None,
-    ) -> None:
-        self.result, self.body, self.schedule = result, body, schedule
-        self.links: list[Link] = []
-        self.kept: Index | None = None
-        self.names: dict[str, int] = {}
-        self.element = as_element(result.dtype if dtype is None else dtype)
-        self.operands: list[Content] = []
-        self.labels: list[Indices] = []
-        self.extents: dict[Index, int] = {}
-        self.summed: list[Index] = []
-        self.indices = self.new_indices(result.shape, names or result.labels)
-
-    def new_indices(self, extents: Sequence[int], names: Sequence[str] = ()) -> Indices:
-        unused = (
-            i for i in subscripts.names(len(self.extents) + len(extents)) if i not in self.extents
-        )
-        indices = (
-            tuple(names)
-            if names and not self.extents.keys() & names
-            else tuple(islice(unused, len(extents)))
-        )
-        self.extents.update(zip(indices, extents, strict=True))
-        return indices
-
-    def access(self, content: Content, indices: Indices) -> Access:
-        """One tensor read twice in the same way is one operand, and is stepped through once."""
-        pairs = enumerate(zip(self.operands, self.labels, strict=True))
-        number = next((n for n, (c, i) in pairs if c is content and i == indices), len(self.labels))
-        if number == len(self.labels):
-            self.operands.append(content)
-            self.labels.append(indices)
-        return operations.access(number, content, indices)
-
-    def link(self, size: int, start: int, step: int, index: Index, window: Index) -> Index:
-        """A new index, below `size`, that is `start + step * index + window`."""
-        source, offset = f"source{len(self.links)}", f"start{len(self.links)}"
-        self.extents |= {source: size, offset: start}
-        self.links.append(Link(source, index, step, window, offset))
-        return source
-
-    def constant(self, value: Any) -> Access:
-        """An argument of the kernel, so that a new value compiles nothing."""
-        array = np.asarray(value).astype(compute_type(as_element(value.dtype)))
-        return self.access(tape.constant(array), ())
-
-    def run(self, value: Node, format: Format | None = None, op: Operator = ADD) -> Content:
-        definition = Definition(
-            self.indices,
-            nodes.total(value, self.summed, op),
-            tuple(self.links),
-            tuple(self.names.items()),
-            self.kept,
-        )
-        if not (self.schedule or self.kept) and (
-            product := blas.contraction(definition, self.operands, self.extents)
-        ):
-            return conversions.convert(
-                tape.call(product, *self.operands), format or operations.DENSE, self.element
-            )
-        if not self.result.is_sparse:
-            format = format or operations.DENSE
-        options = (definition, tuple(self.extents.items()), tuple(self.labels), format)
-        run = dispatch.prepared(operations.fused, *options, self.element, self.schedule)
-        return tape.call(run, *self.operands)

@@ -11,9 +11,11 @@ from sparsum.eager.operands import Content
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.lazy import joining, structure, tape
-from sparsum.lazy.base import Constant, Kernel, Lazy, Leaf, View
+from sparsum.lazy.base import Constant, Lazy, Leaf
 from sparsum.lazy.elementwise import Elementwise, is_pointwise
+from sparsum.lazy.kernel import Kernel
 from sparsum.lazy.stored import Stored
+from sparsum.lazy.views import View
 
 # The entries of a block's largest temporary, which then stays in the last cache.
 _BLOCK_ENTRIES = 1 << 20

@@ -18,7 +18,10 @@ from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import PINNED, Map, Node
 from sparsum.lazy import derivable, tape
-from sparsum.lazy.base import COSTLY, Constant, Indices, Kernel, Lazy, Leaf, Shape, View, same_value
+from sparsum.lazy.base import COSTLY, Constant, Indices, Lazy, Leaf, Shape, same_value
+from sparsum.lazy.kernel import Kernel
+from sparsum.lazy.patterns import Everywhere, Pattern, Refilled, filled, on_pattern
+from sparsum.lazy.views import View
 from sparsum.scalar import operators as ops
 from sparsum.scalar import ufuncs
 from sparsum.scalar.dtypes import BOOL, DType
@@ -82,9 +85,9 @@ class Elementwise(Lazy):
         # The result is stored here for another argument's sake, but an absent one still absorbs.
         for number, absorbed in self.absorbing.items():
             value = filled(
-                kernel, _on_pattern(value, [args[number]], True), self.dtype.type(absorbed)
+                kernel, on_pattern(value, [args[number]], True), self.dtype.type(absorbed)
             )
-        return _on_pattern(value, [args[n] for n in self.leads], False) if self.absorbing else value
+        return on_pattern(value, [args[n] for n in self.leads], False) if self.absorbing else value
 
     def _arg_nodes(self, kernel: Kernel, indices: Indices, as_factor: bool) -> list[Node]:
         def own(arg: Lazy) -> Indices:
@@ -147,8 +150,8 @@ class Elementwise(Lazy):
             value = self._filled(kernel, args)[number]
             # Where another argument is absent and absorbs, any finite value gives that result.
             for other in () if self.intersects else self.absorbing.keys() - {number}:
-                value = filled(kernel, _on_pattern(value, [args[other]], True), arg.dtype.type(1))
-            value = _on_pattern(value, [args[n] for n in self.leads], self.intersects)
+                value = filled(kernel, on_pattern(value, [args[other]], True), arg.dtype.type(1))
+            value = on_pattern(value, [args[n] for n in self.leads], self.intersects)
             content = kernel.run(value, format)
         assert isinstance(content, Storage)
         return content
@@ -194,85 +197,6 @@ class Cast(Lazy):
                 partial(conversions.astype, element=as_element(self.dtype)), arg.content
             )
         return super().compute(format)
-
-
-class Refilled(Lazy):
-    """The entries of a sparse `arg`, with another fill."""
-
-    is_entrywise = True
-
-    def __init__(self, arg: Lazy, fill: Any) -> None:
-        super().__init__(arg.shape, arg.dtype, fill, [arg])
-        self.spread = arg.spread
-
-    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
-        node = self.args[0].node(kernel, indices)
-        return _on_pattern(node, [node], True) if self.args[0].fill != 0 else node
-
-    def compute(self, format: Format | None = None) -> Content:
-        return self.args[0].evaluated().content
-
-
-class Everywhere(Lazy):
-    """`arg`, stored at every coordinate."""
-
-    def __init__(self, arg: Lazy) -> None:
-        super().__init__(arg.shape, arg.dtype, None, [arg])
-
-    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
-        (arg,) = self.args
-        node = arg.node(kernel, indices)
-        return everywhere(kernel, filled(kernel, node, arg.fill) if arg.fill else node)
-
-
-class Pattern(Lazy):
-    """One where a sparse `arg` is stored."""
-
-    is_entrywise, reads_values = True, False
-
-    def __init__(self, arg: Lazy, dtype: DType) -> None:
-        super().__init__(arg.shape, dtype, 0, [arg])
-        self.spread = arg.spread
-
-    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
-        return nodes.Pattern(self.computes_in, (self.args[0].node(kernel, indices),))
-
-
-class Filtered(Lazy):
-    """The entries of `arg` where `keep`, which has its shape and covers its pattern, is true."""
-
-    is_entrywise, effort = True, COSTLY  # Its readers would step through all that it drops.
-
-    def __init__(self, arg: Lazy, keep: Lazy, fill: Any) -> None:
-        super().__init__(arg.shape, arg.dtype, fill, [arg, keep])
-        self.spread = frozenset(range(self.ndim))
-        self.has_sparse = True
-
-    def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
-        value, keep = (arg.node(kernel, indices) for arg in self.args)
-        return _on_pattern(value, [value, nodes.Nonzero(BOOL, (keep,))], True)
-
-
-@derivable.step
-def with_fill(value: Lazy, fill: Any) -> Lazy:
-    return Refilled(value, fill) if value.is_sparse else value
-
-
-@derivable.step
-def filtered(value: Lazy, keep: Lazy, fill: Any) -> Lazy:
-    return Filtered(value, keep, fill)
-
-
-def filled(kernel: Kernel, node: Node, fill: Any) -> Node:
-    return nodes.Fill(node.dtype, (node, kernel.constant(fill)))
-
-
-def everywhere(kernel: Kernel, node: Node) -> Node:
-    return _on_pattern(node, [kernel.constant(np.True_)], True)
-
-
-def _on_pattern(value: Node, leads: Sequence[Node], intersects: bool) -> Node:
-    return Map(value.dtype, (value, *leads), ops.FIRST, tuple(range(1, len(leads) + 1)), intersects)
 
 
 def is_pointwise(value: Lazy) -> bool:

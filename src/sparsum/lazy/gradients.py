@@ -15,18 +15,21 @@ from sparsum.lazy import (
     indexing,
     joining,
     moments,
+    patterns,
     reductions,
     selecting,
     structure,
     tape,
 )
 from sparsum.lazy.background import is_small
-from sparsum.lazy.base import Constant, Lazy, Shape, view
+from sparsum.lazy.base import Constant, Lazy, Shape
 from sparsum.lazy.derivable import History, Step
-from sparsum.lazy.elementwise import Pattern, apply, cast, is_pointwise, sampled, sum_of, where
+from sparsum.lazy.elementwise import apply, cast, is_pointwise, sampled, sum_of, where
+from sparsum.lazy.patterns import Pattern
 from sparsum.lazy.reductions import reduce
 from sparsum.lazy.slopes import SLOPES, Term
 from sparsum.lazy.structure import broadcast_to, with_new_axes
+from sparsum.lazy.views import view
 from sparsum.scalar.dtypes import Array
 
 _MOST_APART = 4
@@ -83,7 +86,7 @@ def _like(source: Lazy, shares: list[Lazy]) -> Lazy:
     pull = broadcast_to(sum_of(shares or [Constant(source.dtype.type(0))]), source.shape)
     if source.is_sparse:
         return sampled(pull, source)
-    return elementwise.Everywhere(pull) if pull.is_sparse else pull
+    return patterns.Everywhere(pull) if pull.is_sparse else pull
 
 
 def _summed_to(share: Lazy, step: Step, arg: Lazy) -> Lazy:
@@ -260,7 +263,7 @@ _RULES: dict[Any, Callable[[Lazy, int, Step], Lazy | None]] = {
     structure.reformatted: _of_reformatted,
     **dict.fromkeys((cast, base.as_constant, base.computed), _unchanged),
     **dict.fromkeys(
-        (elementwise.with_fill, elementwise.filtered, selecting.largest, selecting.pruned),
+        (patterns.with_fill, patterns.filtered, selecting.largest, selecting.pruned),
         _on_own_pattern,
     ),
 }

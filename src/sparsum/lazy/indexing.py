@@ -18,11 +18,14 @@ from sparsum.formats.storage import Storage
 from sparsum.formats.types import SparseType
 from sparsum.graph.nodes import Map
 from sparsum.lazy import derivable, structure, tape
-from sparsum.lazy.base import SMALL, Constant, Kernel, Lazy, Leaf, Shape, same_value, view
-from sparsum.lazy.elementwise import Everywhere, Filtered, Pattern, apply, cast, is_pointwise, where
+from sparsum.lazy.base import SMALL, Constant, Lazy, Leaf, Shape, same_value
+from sparsum.lazy.elementwise import apply, cast, is_pointwise, where
 from sparsum.lazy.joining import concatenate, reshape
+from sparsum.lazy.kernel import Kernel
+from sparsum.lazy.patterns import Everywhere, Filtered, Pattern
 from sparsum.lazy.searching import entries_of, nonzero
 from sparsum.lazy.structure import applied, in_numpy, moved, on_rows, sliced
+from sparsum.lazy.views import view
 from sparsum.scalar.dtypes import BOOL, INT64, Array
 from sparsum.scalar.operators import FIRST
 

@@ -14,9 +14,10 @@ from sparsum.errors import ShapeError
 from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.lazy import derivable
-from sparsum.lazy.base import Constant, Lazy, Leaf, Shape, view
+from sparsum.lazy.base import Constant, Lazy, Leaf, Shape
 from sparsum.lazy.elementwise import apply, cast, promoted
 from sparsum.lazy.structure import applied, in_numpy, with_fill_of, with_new_axes
+from sparsum.lazy.views import view
 
 # With a dense level for each part of the row, a Kronecker product's positions are already CSR's.
 _BY_ROW = Format(("dense", "dense", "compressed(nonunique)", "singleton"))

@@ -7,7 +7,8 @@ import numpy as np
 
 from sparsum.lazy import derivable
 from sparsum.lazy.base import Constant, Lazy
-from sparsum.lazy.elementwise import Everywhere, Refilled, apply, cast, made, where
+from sparsum.lazy.elementwise import apply, cast, made, where
+from sparsum.lazy.patterns import Everywhere, Refilled
 from sparsum.lazy.reductions import count_absent, reduce
 from sparsum.lazy.structure import with_new_axes
 from sparsum.scalar.dtypes import FLOAT64

@@ -14,24 +14,12 @@ from sparsum.errors import ShapeError
 from sparsum.graph.nodes import PINNED
 from sparsum.lazy import derivable, separated
 from sparsum.lazy.background import split
-from sparsum.lazy.base import (
-    Constant,
-    Lazy,
-    Leaf,
-    same_value,
-    view,
-    without_axes,
-)
-from sparsum.lazy.elementwise import (
-    Pattern,
-    Refilled,
-    apply,
-    cast,
-    product_of,
-    where,
-)
+from sparsum.lazy.base import Constant, Lazy, Leaf, same_value
+from sparsum.lazy.elementwise import apply, cast, product_of, where
+from sparsum.lazy.patterns import Pattern, Refilled
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import broadcast_to
+from sparsum.lazy.views import view, without_axes
 from sparsum.scalar import ufuncs
 from sparsum.scalar.dtypes import BOOL, FLOAT64, INT64
 from sparsum.scalar.operators import ADD, Operator

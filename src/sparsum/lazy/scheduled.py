@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from sparsum.eager.operands import Content
 from sparsum.formats.format import Format
-from sparsum.lazy.base import Kernel, Lazy
+from sparsum.lazy.base import Lazy
+from sparsum.lazy.kernel import Kernel
 from sparsum.schedule.commands import Schedule
 
 

@@ -13,9 +13,10 @@ from sparsum.eager.entries import Entries
 from sparsum.errors import ShapeError
 from sparsum.lazy import blocks, derivable, tape
 from sparsum.lazy.background import split
-from sparsum.lazy.base import Constant, Lazy, Leaf, without_axes
-from sparsum.lazy.elementwise import Filtered, apply, product_of, where
+from sparsum.lazy.base import Constant, Lazy, Leaf
+from sparsum.lazy.elementwise import apply, product_of, where
 from sparsum.lazy.joining import reshape
+from sparsum.lazy.patterns import Filtered
 from sparsum.lazy.reductions import reduce
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import (
@@ -28,6 +29,7 @@ from sparsum.lazy.structure import (
     pattern,
     with_new_axes,
 )
+from sparsum.lazy.views import without_axes
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import INT64, Array
 from sparsum.scalar.operators import MINIMUM

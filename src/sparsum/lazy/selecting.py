@@ -9,8 +9,9 @@ from sparsum.eager.operands import Content, base_of
 from sparsum.errors import ArgumentError, DeviceError, ShapeError, UnsupportedTypeError
 from sparsum.formats.storage import Storage
 from sparsum.lazy import blocks, derivable, structure
-from sparsum.lazy.base import Constant, Kernel, Lazy
-from sparsum.lazy.elementwise import Filtered
+from sparsum.lazy.base import Constant, Lazy
+from sparsum.lazy.kernel import Kernel
+from sparsum.lazy.patterns import Filtered
 
 
 @derivable.step

@@ -23,19 +23,12 @@ from sparsum.lazy.background import (
     wide,
     with_rank,
 )
-from sparsum.lazy.base import Constant, Lazy, Shape, View, view, without_axes
-from sparsum.lazy.elementwise import (
-    Everywhere,
-    Pattern,
-    apply,
-    cast,
-    factors_of,
-    product_of,
-    sum_of,
-    where,
-)
+from sparsum.lazy.base import Constant, Lazy, Shape
+from sparsum.lazy.elementwise import apply, cast, factors_of, product_of, sum_of, where
+from sparsum.lazy.patterns import Everywhere, Pattern
 from sparsum.lazy.stored import Stored
 from sparsum.lazy.structure import broadcast_to
+from sparsum.lazy.views import View, view, without_axes
 from sparsum.scalar.dtypes import BOOL
 from sparsum.scalar.operators import MAXIMUM
 

@@ -10,11 +10,11 @@ from sparsum.formats.format import Format
 from sparsum.formats.storage import Storage
 from sparsum.graph import nodes
 from sparsum.graph.nodes import Node
-from sparsum.lazy.base import COSTLY, Indices, Kernel, Lazy, Leaf, Shape, View
-from sparsum.lazy.elementwise import (
-    everywhere,
-    factors_of,
-)
+from sparsum.lazy.base import COSTLY, Indices, Lazy, Leaf, Shape
+from sparsum.lazy.elementwise import factors_of
+from sparsum.lazy.kernel import Kernel
+from sparsum.lazy.patterns import everywhere
+from sparsum.lazy.views import View
 from sparsum.scalar.operators import ADD, Operator
 
 

@@ -17,8 +17,11 @@ from sparsum.formats.splat import Steps
 from sparsum.formats.storage import Storage
 from sparsum.graph.nodes import PINNED, Node
 from sparsum.lazy import derivable, tape
-from sparsum.lazy.base import SMALL, Constant, Indices, Kernel, Lazy, Leaf, same_value, view
-from sparsum.lazy.elementwise import Everywhere, Pattern, apply, cast, filtered, is_pointwise, where
+from sparsum.lazy.base import SMALL, Constant, Indices, Lazy, Leaf, same_value
+from sparsum.lazy.elementwise import apply, cast, is_pointwise, where
+from sparsum.lazy.kernel import Kernel
+from sparsum.lazy.patterns import Everywhere, Pattern, filtered
+from sparsum.lazy.views import view
 from sparsum.runtime import memory
 from sparsum.scalar.dtypes import BOOL, Array
 

@@ -12,7 +12,8 @@ from sparsum.array.tensor import Result, Tensor, lazy_of
 from sparsum.errors import ArgumentError, FormatError, ScheduleError, UnsupportedTypeError
 from sparsum.formats.format import FormatLike, as_format
 from sparsum.lazy.base import Lazy, Leaf
-from sparsum.lazy.elementwise import Everywhere, cast
+from sparsum.lazy.elementwise import cast
+from sparsum.lazy.patterns import Everywhere
 from sparsum.lazy.scheduled import compute_whole
 from sparsum.notation import meaning, syntax
 from sparsum.scalar.dtypes import DType

@@ -7,7 +7,8 @@ import numpy as np
 
 from sparsum.errors import ShapeError
 from sparsum.lazy import elementwise, reductions, structure
-from sparsum.lazy.base import Constant, Lazy, view
+from sparsum.lazy.base import Constant, Lazy
+from sparsum.lazy.views import view
 from sparsum.notation.syntax import (
     Element,
     Operation,
