@@ -116,3 +116,14 @@ def test_a_small_result_is_gathered_without_sorting(format):
     np.testing.assert_array_equal(total.to_numpy(), full.sum(0))
     np.testing.assert_array_equal(tensor.max(0).to_numpy(), full.max(0))
     np.testing.assert_array_equal(tensor.sum(0).pattern().to_numpy(), full.any(0))
+
+
+@pytest.mark.parametrize("rows", [9_000, 200_000])
+def test_only_the_long_rows_among_short_ones_take_vectors(rows):
+    rng = np.random.default_rng(0)
+    coords = (rows * rng.random(30_000) ** 6).astype(int), rng.integers(500, size=30_000)
+    a = scipy.sparse.csr_array((rng.integers(-9, 9, 30_000) * 1.0, coords), (rows, 500))
+    tensor, x = ss.asarray(a), rng.integers(5, size=500) * 1.0
+    assert "lanes from" in ss.source("ij,j->i", tensor, x, stage="nest")
+    np.testing.assert_array_equal(tensor @ x, a @ x)
+    np.testing.assert_array_equal(dense(tensor.max(1)), a.max(1).toarray())

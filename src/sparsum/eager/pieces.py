@@ -4,7 +4,6 @@ lets go of the GIL, threads can share the pieces."""
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -68,7 +67,9 @@ def are_alike(rows: Array) -> bool:
 
 
 @cache
-def _helpers() -> ThreadPoolExecutor:
+def _helpers() -> Any:
+    from concurrent.futures import ThreadPoolExecutor  # It is slow to import.
+
     return ThreadPoolExecutor(MAX_THREADS, "sparsum")
 
 

@@ -163,15 +163,13 @@ def loop(
     aligned: bool = False,
     unroll: int = 1,
     overlaps: bool = False,
+    least: int = 0,
 ) -> Iterator[Var]:
     counter = word(name)
     with trace() as body:
         yield counter
-    emit(
-        st.For(
-            counter, expr(start), expr(stop), step, lanes, tuple(body), aligned, unroll, overlaps
-        )
-    )
+    hints = aligned, unroll, overlaps, least
+    emit(st.For(counter, expr(start), expr(stop), step, lanes, tuple(body), *hints))
 
 
 @contextmanager

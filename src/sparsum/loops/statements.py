@@ -101,7 +101,8 @@ class Pause(Stmt):
 class For(Stmt):
     """A counted loop. `lanes` above one promises that iterations may run side by side, and
     `aligned` that `start` is a multiple of `lanes`. If it `overlaps`, the body can safely read
-    whatever it would for any number from zero to `start`."""
+    whatever it would for any number from zero to `start`.
+    A run of fewer than `least` iterations stays scalar."""
 
     var: Var
     start: Expr
@@ -112,6 +113,7 @@ class For(Stmt):
     aligned: bool = False
     unroll: int = 1
     overlaps: bool = False
+    least: int = 0
     reads = ("start", "stop")
     nests = ("body",)
 

@@ -105,6 +105,7 @@ def _every_slot(
         unroll=loop.unroll,
         aligned=fiber.level.full,  # Its slots start at zero, and its parts at whole vectors.
         overlaps=traits.flat and traits.compact,
+        least=loop.least,
     ) as (slot, entry):
         prefetch_ahead(loop.index, node, access, slot, scope)
         path = Path(depth + 1, entry.position, entry.present, readable=holes)

@@ -21,6 +21,7 @@ _STREAMED_ENTRIES = 1 << 20
 
 # Branch prediction learns the fibers of a small operand, and short ones are then quicker scalar.
 SMALL_OPERAND, _SHORT_FIBER = 1 << 16, 8
+_TINY_OPERAND = 1 << 13  # A second form of a loop is not worth compiling for it.
 
 
 def with_lanes(problem: Problem, nest: Nest) -> Nest:
@@ -37,8 +38,8 @@ def with_lanes(problem: Problem, nest: Nest) -> Nest:
         return _assign(nest, {nest.order[0]: lanes})
     if _maps_values(nest):
         return _assign(nest, {nest.order[-1]: _STREAM_LANES})
-    along_sums = {site[0].index: _sum_lanes(problem, nest, site) for site in sites}
-    return replace(_assign(nest, along_sums), prefetched=_scattered_fibers(problem, nest))
+    along_sums = {site[0].index: _along_sum(problem, nest, site) for site in sites}
+    return replace(with_loops(nest, along_sums), prefetched=_scattered_fibers(problem, nest))
 
 
 def with_unrolling(problem: Problem, nest: Nest) -> Nest:
@@ -220,18 +221,23 @@ def _maps_values(nest: Nest) -> bool:
     return traits.flat and traits.compact and not nest.sparse[driver].has_runs(level)
 
 
-def _sum_lanes(problem: Problem, nest: Nest, site: Site) -> int:
+def _along_sum(problem: Problem, nest: Nest, site: Site) -> dict[str, int]:
+    """The changes to a loop that sums over a fiber."""
     if nest.one_by_one or (driver := _gathers(nest, site)) is None:
-        return 1
+        return {}
+    counts, length = problem.operands[driver.operand].counts, problem.fanouts(driver)[-1]
+    looks_up = any(access in nest.sparse for access in site[1].accesses if access != driver)
+    lanes = _GATHER_LANES * (1 + looks_up)
+    mostly_short = len(counts) > 1 and counts[-1] < counts[-2]
     if site[1].accesses == (driver,):  # There is nothing to gather.
         # A minimum or a maximum takes many cycles, so several must be under way at once.
         is_slow = any(isinstance(n, Fold) and n.op in (MINIMUM, MAXIMUM) for n in nest.value.walk())
-        is_long = problem.fanouts(driver)[-1] > _MOST_LANES * 2
-        return _STREAM_LANES * (_MOST_REGISTERS if is_slow and is_long else 1)
-    small = problem.operands[driver.operand].counts[-1] < SMALL_OPERAND
-    looks_up = any(access in nest.sparse for access in site[1].accesses if access != driver)
-    short = problem.fanouts(driver)[-1] <= _SHORT_FIBER + 1
-    return 1 if short and small else _GATHER_LANES * (1 + looks_up)
+        lanes = _STREAM_LANES * (_MOST_REGISTERS if is_slow and length > 2 * _MOST_LANES else 1)
+    elif length <= _SHORT_FIBER + 1 and counts[-1] < SMALL_OPERAND:
+        if counts[-1] < _TINY_OPERAND or problem.schedule:
+            return {}
+        mostly_short = True
+    return {"lanes": lanes, "least": _LONG_FIBER if mostly_short and not problem.schedule else 0}
 
 
 def _gathers(nest: Nest, site: Site) -> Access | None:

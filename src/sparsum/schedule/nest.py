@@ -29,11 +29,13 @@ class Loop:
     index: Variable
     lanes: int = 1
     unroll: int = 1
+    least: int = 0  # With fewer iterations than this, it does without its lanes.
 
     def __str__(self) -> str:
         return (
             f"{self.index}"
             + f" in {self.lanes} lanes" * (self.lanes > 1)
+            + f" from {self.least} entries" * (self.lanes > 1 and self.least > 0)
             + f" unrolled {self.unroll} times" * (self.unroll > 1)
         )
 

@@ -54,6 +54,9 @@ def spread_over_lanes(scalar: st.For, masked_tail: bool) -> st.Body:
         for total, vector in partial.items():
             if vector is not None:
                 ir.update(total, reduced(vector, ir.TRUE, reductions[total]), reductions[total])
+    if scalar.least:
+        is_short = scalar.stop < scalar.start + scalar.least
+        return (st.If(is_short, False, (replace(scalar, lanes=1),), tuple(body)),)
     return tuple(body)
 
 
