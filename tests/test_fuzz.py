@@ -83,3 +83,10 @@ def test_a_reduction_whose_identity_a_narrow_type_lacks(element, reduction):
 def test_where_does_not_round_a_python_scalar_to_a_narrow_type():
     x = np.array([1, 0, 2], ml_dtypes.float4_e2m1fn)
     assert_same(np.where(ss.asarray(x, format="csf"), 1000.0, x), np.where(x, 1000.0, x))
+
+
+def test_a_temporary_does_not_change_whether_a_result_is_sparse():
+    b, C = ss.asarray([1, 0, 2], format="csf"), ss.asarray(np.eye(3), format="csr")
+    text, given = "y(i) = a(i) * b(j) + C(j,i)", dict(a=np.ones(3), b=b, C=C)
+    scheduled = ss.kernel(text, schedule="precompute(a(i) * b(j), j, w)")
+    assert scheduled(**given).format == ss.kernel(text)(**given).format

@@ -107,7 +107,11 @@ def build(
         if summed:
             value = reductions.reduce(np.add, value, range(len(kept), len(distinct)), summed)
         value.labels = kept
-        return _Labelled(precomputed[term](value) if term in precomputed else value, kept)
+        if term in precomputed:
+            whole, value = value, precomputed[term](value)
+            # Whether a later sum is sparse follows from the operands, not from a temporary.
+            value.spread, value.has_vector = whole.spread, whole.has_vector
+        return _Labelled(value, kept)
 
     result = visit(statement.value, frozenset(statement.indices))
     return aligned(result, statement.indices, whole=True)
