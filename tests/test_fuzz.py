@@ -87,6 +87,6 @@ def test_where_does_not_round_a_python_scalar_to_a_narrow_type():
 
 def test_a_temporary_does_not_change_whether_a_result_is_sparse():
     b, C = ss.asarray([1, 0, 2], format="csf"), ss.asarray(np.eye(3), format="csr")
-    text, given = "y(i) = a(i) * b(j) + C(j,i)", dict(a=np.ones(3), b=b, C=C)
+    text, given = "y(i) = a(i) * b(j) + C(j,i)", {"a": np.ones(3), "b": b, "C": C}
     scheduled = ss.kernel(text, schedule="precompute(a(i) * b(j), j, w)")
     assert scheduled(**given).format == ss.kernel(text)(**given).format
