@@ -8,6 +8,8 @@ from fuzz.dice import Dice
 from support import assert_same
 
 import sparsum as ss
+from sparsum.loops.bounds import check_bounds
+from sparsum.runtime.checks import checking
 
 
 @pytest.mark.parametrize("seed", range(108))
@@ -90,3 +92,12 @@ def test_a_temporary_does_not_change_whether_a_result_is_sparse():
     text, given = "y(i) = a(i) * b(j) + C(j,i)", {"a": np.ones(3), "b": b, "C": C}
     scheduled = ss.kernel(text, schedule="precompute(a(i) * b(j), j, w)")
     assert scheduled(**given).format == ss.kernel(text)(**given).format
+
+
+def test_a_large_scatter_does_not_look_ahead_in_an_empty_operand():
+    full, shape = np.arange(1.0, 10**6 + 1).reshape(1000, 1000), (1000, 1000)
+    a, empty = ss.asarray(full, format="csr"), ss.from_coords([[], []], [], shape)
+    add = ss.jit(lambda a, b: a + b, format="csc")
+    with checking(check_bounds):
+        assert_same(add(a, empty), full)
+    assert "prefetch out" in add.explain(a, empty)

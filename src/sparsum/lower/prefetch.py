@@ -1,5 +1,7 @@
 """Fetches the memory that a sparse loop will ask for next."""
 
+from functools import partial
+
 from sparsum import loops as ir
 from sparsum.formats.level import Level
 from sparsum.formats.maps import Variable
@@ -46,7 +48,10 @@ def coordinates_ahead(scope: Scope, distance: int) -> dict[Variable, ir.Expr]:
             traits, path = nest.traits(access, number), scope.paths[access]
             if traits.flat and traits.compact and path.depth == len(levels):
                 at = path.position + distance
-                known[levels[number]] = _coordinate_at(at, access, number, scope)
+                # An operand that is absent here may have no entry to read at all.
+                known[levels[number]] = ir.provided(
+                    path.present, partial(_coordinate_at, at, access, number, scope), 0
+                )
     return known
 
 
