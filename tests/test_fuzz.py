@@ -101,3 +101,14 @@ def test_a_large_scatter_does_not_look_ahead_in_an_empty_operand():
     with checking(check_bounds):
         assert_same(add(a, empty), full)
     assert "prefetch out" in add.explain(a, empty)
+
+
+def test_a_sum_counts_the_fractional_fill_of_a_narrow_float():
+    x = ss.from_coords([[0]], np.ones(1, ml_dtypes.bfloat16), (5,), fill_value=0.5)
+    assert (float(x.sum()), float(x.prod())) == (3, 0.0625)
+
+
+def test_a_schedule_keeps_the_zeros_that_a_dense_sum_gives():
+    A, B = ss.asarray(np.ones((2, 2)), format="csr"), ss.from_coords([[0], [0]], [2.0], (2, 2))
+    for schedule in (None, "reorder(i,j,k)"):
+        assert ss.kernel("C(i,j) = A(i,j) * B(k,j)", schedule=schedule)(A=A, B=B).nnz == 4

@@ -84,7 +84,8 @@ def _repeated(ufunc: np.ufunc, value: Lazy, times: Lazy) -> Lazy:
         return where(odd, value, Constant(value.dtype.type(0)))
     if ufunc not in (np.add, np.multiply) or value.dtype == BOOL:
         return value
-    wide = np.promote_types(value.dtype, FLOAT64) if value.dtype.kind in "fc" else INT64
+    own = value.computes_in  # A narrow float's own dtype does not say that it is one.
+    wide = np.promote_types(own, FLOAT64) if own.kind in "fc" else INT64
     run = apply(np.multiply if ufunc is np.add else np.power, cast(value, wide), cast(times, wide))
     return cast(run, value.dtype)
 

@@ -56,7 +56,6 @@ class Stored(Lazy):
         if not self.ndim:
             return False
         if self.over_sparse:
-            # Joining the kernel's sum must not take stored zeros from a sparse result's pattern.
             if as_factor:
                 return self.is_sparse or not kernel.result.is_sparse
             return not self.is_sparse and self._is_row_by_row(kernel)
@@ -82,15 +81,19 @@ class Stored(Lazy):
 
     def inline(self, kernel: Kernel, indices: Indices, as_factor: bool) -> Node:
         (arg,) = self.args
+        is_dense_sum = self.over_sparse and not self.is_sparse
+        # Joining the kernel's sum must not take stored zeros from a sparse result's pattern.
+        keeps_zeros = is_dense_sum and kernel.result.is_sparse
+        as_factor = as_factor and (self.op is ADD or kernel.result is self) and not keeps_zeros
         summed = kernel.new_indices([arg.shape[axis] for axis in self.axes], self.names)
         by_axis = dict(zip((*self.kept, *self.axes), (*indices, *summed), strict=True))
         body = arg.node(
             kernel, tuple(by_axis[axis] for axis in range(arg.ndim)), as_factor and self.op is ADD
         )
-        if not (as_factor and (self.op is ADD or kernel.result is self)):
+        if not as_factor:
             total = nodes.total(body, summed, self.op)
             # A dense sum of no terms is a zero like any other, to the function around it.
-            return everywhere(kernel, total) if self.over_sparse and not self.is_sparse else total
+            return everywhere(kernel, total) if is_dense_sum else total
         kernel.summed += summed
         return body
 
