@@ -12,6 +12,8 @@ from sparsum.scalar.operators import Operator
 
 Body: TypeAlias = "tuple[Stmt, ...]"
 
+LINE_BYTES = 64  # Of a cache line, which is what one `Prefetch` brings.
+
 
 @dataclass(eq=False, repr=False)
 class Stmt:

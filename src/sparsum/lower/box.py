@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from sparsum import loops as ir
 from sparsum.formats.types import SparseType
 from sparsum.lower.sweep import Coordinates, Sweeper
 from sparsum.lower.team import fill
-from sparsum.lower.workspace import PADDING, Workspace
+from sparsum.lower.workspace import PADDING, Workspace, offset_in
 from sparsum.scalar.dtypes import BOOL
 
 
@@ -38,21 +38,13 @@ class BoxWorkspace(Workspace):
             yield
 
     def insert(self, value: ir.Expr, coordinates: Coordinates) -> None:
-        self.flags[self._offset(coordinates)] = True
+        offset = offset_in(self.sides, coordinates)
+        self.flags[offset] = True
         if self.ordered:
-            self.sums.update(self._offset(coordinates), value, self.op)
+            self.sums.update(offset, value, self.op)
 
     def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
-        known = dict(coordinates)
-        with ExitStack() as nesting:
-            for index, side in self.sides.items():
-                known = {**known, index: nesting.enter_context(ir.loop(str(index), 0, side))}
-                nesting.enter_context(self.sink.inside(index, known))
-            with ir.when(self.flags.load(self._offset(known))):
-                self.sink.insert(self.sums.load(self._offset(known)), known)
-
-    def _offset(self, coordinates: Coordinates) -> ir.Expr:
-        offset = ir.const(0)
-        for index, side in self.sides.items():
-            offset = offset * side + coordinates[index]
-        return offset
+        with self.each_point(self.sides, coordinates) as point:
+            offset = offset_in(self.sides, point)
+            with ir.when(self.flags.load(offset)):
+                self.sink.insert(self.sums.load(offset), point)

@@ -7,11 +7,11 @@ from sparsum.formats.level import Level
 from sparsum.formats.maps import Variable
 from sparsum.graph.nodes import Access, Node
 from sparsum.loops.expressions import Load
+from sparsum.loops.statements import LINE_BYTES
 from sparsum.lower.operands import SparseOperand
 from sparsum.lower.scope import Scope
 
 _DISTANCE = 16  # In entries: enough to cover a trip to memory.
-_LINE_BYTES = 64
 
 
 def prefetch_ahead(
@@ -36,7 +36,7 @@ def prefetch_ahead(
         array = scope.dense[access]
         start = array.offset([coordinates.get(i, ir.const(0)) for i in access.indices])
         width = max(lanes.get(i, 1) for i in access.indices)
-        for offset in range(0, width, _LINE_BYTES // array.type.itemsize):
+        for offset in range(0, width, LINE_BYTES // array.type.itemsize):
             ir.prefetch(array.values.address(start + offset))
 
 

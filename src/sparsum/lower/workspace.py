@@ -73,6 +73,15 @@ class Workspace(Sink):
         with self.sink.inside(self.inner[0], known):
             self.sink.insert(value, known)
 
+    @contextmanager
+    def each_point(self, sides: Coordinates, known: Coordinates) -> Iterator[Coordinates]:
+        """Runs the block at each point of a box, inside the sink's levels for it."""
+        with ExitStack() as nesting:
+            for index, side in sides.items():
+                known = {**known, index: nesting.enter_context(ir.loop(str(index), 0, side))}
+                nesting.enter_context(self.sink.inside(index, known))
+            yield known
+
     def owned_by(self, part: ir.Expr, worker: ir.Expr) -> AbstractContextManager[None]:
         """Wraps one part, which uses the memory of `worker`."""
         return nullcontext()
@@ -83,6 +92,14 @@ class Workspace(Sink):
     def drain(self, filled: ir.Expr, coordinates: Coordinates) -> None:
         """Passes on what was gathered, and leaves the workspace ready for more."""
         self.count(filled, coordinates)
+
+
+def offset_in(sides: Coordinates, coordinates: Coordinates, box: ir.Value = 0) -> ir.Expr:
+    """Where a point lies, among boxes with these sides that follow one another."""
+    offset = ir.expr(box)
+    for index, side in sides.items():
+        offset = offset * side + coordinates[index]
+    return offset
 
 
 class Marks(Workspace):
@@ -132,8 +149,8 @@ class DenseWorkspace(Marks):
 
     def __init__(self, sweeper: Sweeper, type: SparseType) -> None:
         super().__init__(sweeper, type)
-        self.sides = [sweeper.scope.extents[index] for index in self.block]
-        self.size = ir.let("size", math.prod(self.sides, start=self.stride))
+        self.sides = {index: sweeper.scope.extents[index] for index in self.block}
+        self.size = ir.let("size", math.prod(self.sides.values(), start=self.stride))
         self._sums = ir.allocate("sums", type.dtype, sweeper.workers * self.size, zeroed=True)
         if self.identity:
             fill(self._sums, 0, self._sums.length, self.identity)
@@ -158,21 +175,14 @@ class DenseWorkspace(Marks):
         self.sorter.sort(filled)
         with ir.loop("n", 0, filled) as n:
             known = {**coordinates, self.index: ir.let(str(self.index), self.touched[n])}
-            with ExitStack() as nesting:
-                nesting.enter_context(self.sink.inside(self.index, known))
-                for index, side in zip(self.block, self.sides, strict=True):
-                    known = {**known, index: nesting.enter_context(ir.loop(str(index), 0, side))}
-                    nesting.enter_context(self.sink.inside(index, known))
-                self.sink.insert(self.sums.load(self._offset(known)), known)
+            with self.sink.inside(self.index, known), self.each_point(self.sides, known) as point:
+                self.sink.insert(self.sums.load(self._offset(point)), point)
             start = self._offset({**known, **dict.fromkeys(self.block, ir.const(0))})
-            with ir.loop("n", 0, math.prod(self.sides, start=ir.const(1))) as element:
+            with ir.loop("n", 0, math.prod(self.sides.values(), start=ir.const(1))) as element:
                 self.sums[start + element] = self.identity
 
     def _offset(self, coordinates: Coordinates) -> ir.Expr:
-        offset = coordinates[self.index]
-        for index, side in zip(self.block, self.sides, strict=True):
-            offset = offset * side + coordinates[index]
-        return offset
+        return offset_in(self.sides, coordinates, coordinates[self.index])
 
 
 class ListWorkspace(Workspace):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sparsum.formats.maps import Digit, Variable
 from sparsum.formats.types import DenseType, OperandType
 from sparsum.graph.nodes import Access, Index, Map, Node
+from sparsum.loops.statements import LINE_BYTES
 from sparsum.plan.problem import Problem
 from sparsum.scalar.operators import FLOOR_DIVIDE, MAXIMUM, MINIMUM, MODULO
 from sparsum.schedule.nest import Fold, Loop, Nest, Site, Write
@@ -15,7 +16,7 @@ _MOST_REGISTERS = 4
 _MOST_LANES = 64
 _GATHER_LANES, _STREAM_LANES = 4, 8
 _LONG_FIBER = 14
-_CACHE_BYTES, _LINE_BYTES = 1 << 20, 64
+_CACHE_BYTES = 1 << 20
 _REREADS = 16
 _STREAMED_ENTRIES = 1 << 20
 
@@ -99,7 +100,7 @@ def reread_operands(nest: Nest, extents: Mapping[Index, int], entries: int) -> f
         for row, column in [access.indices]
         if row in picked
         and column in wide
-        and extents[column] * access.dtype.itemsize % _LINE_BYTES == 0
+        and extents[column] * access.dtype.itemsize % LINE_BYTES == 0
         and entries >= max(SMALL_OPERAND, _REREADS * extents[row])
         # Copying one that is not in cache costs more than its rows' straddling does.
         and extents[row] * extents[column] * access.dtype.itemsize <= 2 * _CACHE_BYTES

@@ -36,8 +36,8 @@ def object_code(text: str, target: Target, optimized: bool = True) -> bytes:
     return remembered(key, lambda: machine.object_code(text, target, optimized))
 
 
-def has_object_code(text: str, target: Target) -> bool:
-    return load(_code_key(text, target, optimized=True)) is not None
+def stored_optimized(text: str, target: Target) -> bytes | None:
+    return load(_code_key(text, target, optimized=True))
 
 
 def _code_key(text: str, target: Target, optimized: bool) -> str:

@@ -46,8 +46,9 @@ class Code:
             return
         with compiling:
             _unused.clear()
-            optimized = optimized or disk.has_object_code(self._text, host())
-            code = disk.object_code(self._text, host(), optimized)
+            stored = None if optimized else disk.stored_optimized(self._text, host())
+            code = stored or disk.object_code(self._text, host(), optimized)
+            optimized = optimized or stored is not None
             library = machine.link(code, _support()[0], [llvm.KERNEL])
             self._libraries.append(library)  # First, since Ctrl-C may come between any two lines.
             entry.point(self.record, library[llvm.KERNEL], 0 if optimized else _PLAIN_CALLS)

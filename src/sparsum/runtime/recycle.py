@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparsum.loops.statements import LINE_BYTES
 from sparsum.scalar.dtypes import Array, DType
 
 SIZES = range(32 << 10, 128 << 20)
 _MOST_BYTES = 256 << 20
 _MOST_BLOCKS = 32
-_LINE_BYTES = 64
 
 
 class _Block(NamedTuple):
@@ -55,7 +55,7 @@ def empty(shape: int | tuple[int, ...], dtype: DType, size: int) -> Array:
 
 def aligned(array: Array) -> Array:
     """The array, or a copy of it, starting at a cache line."""
-    if array.ctypes.data % _LINE_BYTES == 0:
+    if array.ctypes.data % LINE_BYTES == 0:
         return array
     copy = empty(array.shape, array.dtype, array.nbytes)
     copy[...] = array
@@ -71,5 +71,5 @@ def forget() -> None:
 def _new(size: int) -> _Block:
     while len(_blocks) >= _MOST_BLOCKS or size + sum(b.size for b in _blocks) > _MOST_BYTES:
         del _blocks[0]
-    memory = np.empty(size + _LINE_BYTES, np.uint8)
-    return _Block(memory, size, -memory.ctypes.data % _LINE_BYTES)
+    memory = np.empty(size + LINE_BYTES, np.uint8)
+    return _Block(memory, size, -memory.ctypes.data % LINE_BYTES)

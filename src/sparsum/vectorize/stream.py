@@ -11,12 +11,11 @@ from sparsum.loops import statements as st
 from sparsum.loops.builder import Buffer
 
 _DISTANCE = 768  # In elements.
-_LINE_BYTES = 64
 
 
 def fetches_for(value: ex.Expr) -> Iterator[st.Prefetch]:
     for node in value.walk():
         match node:
             case ex.Load(memory=memory, args=(ex.Ramp(args=(first,)), _)) if memory.streamed:
-                for lane in range(0, node.lanes, _LINE_BYTES // memory.dtype.itemsize):
+                for lane in range(0, node.lanes, st.LINE_BYTES // memory.dtype.itemsize):
                     yield st.Prefetch(Buffer(memory).address(first + (_DISTANCE + lane)))
